@@ -1,0 +1,1 @@
+"""The arithmetic of acting and learning, in PyTorch and fused, behind one seam."""

@@ -1,0 +1,1 @@
+"""The environment seam, and what fills it."""

@@ -1,0 +1,1 @@
+"""Small games in numpy that need no Unity."""

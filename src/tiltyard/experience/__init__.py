@@ -1,0 +1,1 @@
+"""Agents' steps on their way from the game to a gradient."""

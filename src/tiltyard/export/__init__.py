@@ -1,0 +1,1 @@
+"""Models that Unity can load."""

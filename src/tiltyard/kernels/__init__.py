@@ -1,0 +1,1 @@
+"""Compiled arithmetic of the fused CPU back end."""

@@ -1,0 +1,69 @@
+"""Running normalisation of vector observations, by the formulas of ML-Agents."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tiltyard.specs import Array, ObservationKind, ObservationSpec
+
+CLIP = 5.0
+
+
+class Moments:
+    """The running mean and spread of one sensor's values."""
+
+    def __init__(self, size: int) -> None:
+        # One imagined sample with a squared deviation of 1 keeps the divisor above zero.
+        self.load(np.concatenate([[1.0], np.zeros(size), np.ones(size)]))
+
+    def load(self, state: Array) -> None:
+        """Take over a `state`: the count, the means, then the sums of squared deviations."""
+        self.state = np.array(state, np.float64)
+        self._refresh()
+
+    def update(self, values: Array) -> None:
+        mean, squares = self.state[1:].reshape(2, -1)
+        self.state[0] += len(values)
+        before = values - mean
+        shift = before.sum(axis=0) / self.state[0]
+        mean += shift
+        squares += np.einsum("ij,ij->j", before - shift, before)
+        self._refresh()
+
+    def apply(self, values: Array) -> Array:
+        scaled: Array = values - self.mean
+        scaled /= self.deviation
+        # Several times faster than np.clip on the few rows of one message.
+        np.minimum(scaled, CLIP, out=scaled)
+        np.maximum(scaled, -CLIP, out=scaled)
+        return scaled
+
+    def _refresh(self) -> None:
+        mean, squares = self.state[1:].reshape(2, -1)
+        self.mean: Array = mean.astype(np.float32)
+        self.deviation: Array = np.sqrt(squares / self.state[0]).astype(np.float32)
+
+
+class Normalizer:
+    """One behaviour's `Moments`, by sensor position. All its networks share them."""
+
+    def __init__(self, observations: Sequence[ObservationSpec], enabled: bool) -> None:
+        self.moments = {
+            index: Moments(sensor.shape[0])
+            for index, sensor in enumerate(observations)
+            if enabled and sensor.kind is ObservationKind.VECTOR
+        }
+
+    def apply(self, observations: Sequence[Array]) -> list[Array]:
+        """Normalise the vector sensors, and pass the others through."""
+        return [
+            self.moments[index].apply(values) if index in self.moments else values
+            for index, values in enumerate(observations)
+        ]
+
+    def state(self) -> dict[int, Array]:
+        return {index: moments.state.copy() for index, moments in self.moments.items()}
+
+    def load(self, state: Mapping[int, Array]) -> None:
+        for index, moments in self.moments.items():
+            moments.load(state[index])

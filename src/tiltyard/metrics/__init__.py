@@ -1,0 +1,1 @@
+"""Statistics, timers, and the writers that show them."""

@@ -1,0 +1,1 @@
+"""The PyTorch modules, with the layer shapes and formulas of ML-Agents."""

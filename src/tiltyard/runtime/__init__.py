@@ -1,0 +1,1 @@
+"""The roles (collector, learner, coordinator) and the loop that joins them."""

@@ -1,0 +1,1 @@
+"""Typed, frozen settings, and how they are read from YAML and flags."""

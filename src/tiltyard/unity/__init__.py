@@ -1,0 +1,1 @@
+"""Unity's protocol: messages, side channels, the gRPC link and player processes."""
