@@ -1,0 +1,112 @@
+"""The keys of one behaviour, and how they combine with `default_settings`."""
+
+from typing import Any, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from tiltyard.settings.hyperparameters import (
+    HYPERPARAMETERS,
+    Hyperparameters,
+    PPOSettings,
+    TrainerType,
+)
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.settings.rewards import RewardSignal, RewardSignals
+from tiltyard.settings.section import Float, Int, Section, Text
+
+
+class CloningSettings(Section):
+    demo_path: Text = Field(description="A .demo file, or a folder of them.")
+    steps: Int = Field(0, ge=0, description="Steps over which cloning fades out; 0 is never.")
+    strength: Float = Field(1.0, description="A factor on the learning rate.")
+    samples_per_update: Int = Field(0, ge=0, description="Samples per epoch; 0 is all.")
+    num_epoch: Int | None = Field(None, description="Passes per update; 3 if absent.")
+    batch_size: Int | None = Field(None, description="The trainer's batch_size if absent.")
+
+
+class SelfPlaySettings(Section):
+    save_steps: Int = Field(20000, gt=0, description="Steps between snapshots.")
+    team_change: Int = Field(
+        default_factory=lambda keys: 5 * keys.get("save_steps", 0),
+        description="Steps between changes of the learning team; 5 x save_steps if absent.",
+    )
+    swap_steps: Int = Field(2000, gt=0, description="Opponent steps between opponent swaps.")
+    window: Int = Field(10, gt=0, description="Snapshots kept.")
+    play_against_latest_model_ratio: Float = Field(
+        0.5, description="The chance of facing the current policy."
+    )
+    initial_elo: Float = Field(1200.0, description="The starting rating.")
+
+
+class BehaviorSettings(Section):
+    trainer_type: TrainerType = Field(TrainerType.PPO, description="The algorithm.")
+    hyperparameters: Hyperparameters = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    network_settings: NetworkSettings = NetworkSettings()
+    reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignal())
+    max_steps: Int = Field(500000, ge=0, description="Steps to train; the length of schedules.")
+    time_horizon: Int = Field(64, gt=0, description="The longest piece of one agent's episode.")
+    summary_freq: Int = Field(50000, gt=0, description="Steps between summaries.")
+    keep_checkpoints: Int = Field(5, description="Numbered checkpoints kept; 0 keeps all.")
+    even_checkpoints: bool = Field(
+        False, description="Spread keep_checkpoints checkpoints evenly over max_steps."
+    )
+    checkpoint_interval: Int = Field(
+        500000, gt=0, validate_default=True, description="Steps between numbered checkpoints."
+    )
+    init_path: Text | None = Field(None, description="A checkpoint to take first weights from.")
+    threaded: bool = Field(False, description="Let the game play on during an update.")
+    self_play: SelfPlaySettings | None = None
+    behavioral_cloning: CloningSettings | None = None
+
+    @field_validator("hyperparameters", mode="wrap")
+    @classmethod
+    def _of_this_trainer(cls, keys: Any, _: Any, info: ValidationInfo) -> Hyperparameters:
+        if "trainer_type" not in info.data:
+            return PPOSettings()  # the wrong trainer_type is the problem to report
+        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(keys)
+
+    @field_validator("checkpoint_interval")
+    @classmethod
+    def _spread_evenly(cls, interval: int, info: ValidationInfo) -> int:
+        keys = info.data
+        if keys.get("even_checkpoints") and keys.get("keep_checkpoints", 0) > 0:
+            return max(int(keys.get("max_steps", 0) // keys["keep_checkpoints"]), 1)
+        return interval
+
+    @model_validator(mode="after")
+    def _batch_holds_a_sequence(self) -> Self:
+        memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        if memory and memory.sequence_length > batch_size:
+            raise ValueError(
+                f"sequence_length ({memory.sequence_length}) is above batch_size ({batch_size}); "
+                "lower the first or raise the second"
+            )
+        return self
+
+    @property
+    def sequence_length(self) -> int:
+        """Steps in one training sequence: 1 without memory."""
+        memory = self.network_settings.memory
+        return memory.sequence_length if memory else 1
+
+
+def over_defaults(defaults: BehaviorSettings, entry: dict[str, Any]) -> dict[str, Any]:
+    """Merge a behaviour's keys over `default_settings`, whose derived values stay as they are."""
+    inherited = defaults.model_dump(mode="json")
+    trainer = str(entry.get("trainer_type", defaults.trainer_type)).strip().lower()
+    if trainer != defaults.trainer_type and trainer in list(TrainerType):
+        # Another trainer inherits only what the user wrote and it understands.
+        known = set(HYPERPARAMETERS[TrainerType(trainer)].model_fields)
+        inherited["hyperparameters"] = defaults.hyperparameters.model_dump(
+            mode="json", include=known, exclude_unset=True
+        )
+    return merge(inherited, entry)
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Mapping by mapping, without changing either."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_mappings = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_mappings else value
+    return merged

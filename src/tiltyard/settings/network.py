@@ -1,0 +1,66 @@
+"""`network_settings`: the shape of a behaviour's networks."""
+
+from typing import Any
+
+from pydantic import Field, PositiveInt, TypeAdapter, field_validator
+
+from tiltyard.settings.section import Choice, Int, Section
+
+
+class VisualEncoder(Choice):
+    SIMPLE = "simple"
+    NATURE_CNN = "nature_cnn"
+    RESNET = "resnet"
+    MATCH3 = "match3"
+    FULLY_CONNECTED = "fully_connected"
+
+
+class GoalConditioning(Choice):
+    HYPER = "hyper"
+    NONE = "none"
+
+
+class Activation(Choice):
+    SWISH = "swish"
+    RELU = "relu"
+    TANH = "tanh"
+
+
+class MemorySettings(Section):
+    sequence_length: Int = Field(64, gt=0, description="Steps in one training sequence.")
+    memory_size: Int = Field(
+        128, gt=0, multiple_of=2, description="The LSTM's hidden size plus its cell size."
+    )
+
+
+class NetworkSettings(Section):
+    normalize: bool = Field(False, description="Normalise vector observations as they come.")
+    hidden_units: PositiveInt | tuple[PositiveInt, ...] = Field(
+        128, description="The width of every hidden layer, or a list with each layer's width."
+    )
+    num_layers: Int = Field(
+        2, ge=0, description="Hidden layers; 0 still builds one. A list of widths overrides it."
+    )
+    activation: Activation = Field(Activation.SWISH, description="What follows a hidden layer.")
+    vis_encode_type: VisualEncoder = Field(VisualEncoder.SIMPLE, description="The image encoder.")
+    goal_conditioning_type: GoalConditioning = Field(
+        GoalConditioning.HYPER, description="Whether goal signals drive a hypernetwork."
+    )
+    memory: MemorySettings | None = Field(None, description="Turns the LSTM on.")
+    deterministic: bool = Field(False, description="Act without sampling.")
+
+    @field_validator("hidden_units", mode="before")
+    @classmethod
+    def _read_widths(cls, value: Any) -> int | tuple[int, ...]:
+        is_list = isinstance(value, list | tuple)
+        widths = tuple(map(TypeAdapter(Int).validate_python, value if is_list else [value]))
+        if not widths or min(widths) < 1:
+            raise ValueError("give a width above 0, or a list of them such as [256, 128]")
+        return widths if is_list else widths[0]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Each hidden layer's width. The first is also that of the image and entity encoders."""
+        if isinstance(self.hidden_units, tuple):
+            return self.hidden_units
+        return (self.hidden_units,) * max(self.num_layers, 1)
