@@ -1,0 +1,50 @@
+"""A linear layer whose weights are generated from the goal."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from tiltyard.networks.layers import kaiming_linear, layer_norm, uniform_linear
+from tiltyard.specs import Array
+
+
+class HyperLayer(nn.Module):
+    """Computes x W(goal) + bias. W is generated once for each distinct goal in the batch."""
+
+    def __init__(self, inputs: int, outputs: int, goal_width: int, generator: Generator) -> None:
+        super().__init__()
+        self.inputs, self.outputs = inputs, outputs
+        self.first = kaiming_linear(goal_width, outputs, generator)
+        self.second = kaiming_linear(outputs, outputs, generator)
+        size = inputs * outputs
+        self.last = uniform_linear(outputs, size, 1 / math.sqrt(size), generator)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, values: Tensor, goals: Tensor) -> Tensor:
+        example, group, sizes = _group_equal_rows(goals)
+        if len(example) == len(goals):
+            return torch.bmm(values[:, None], self._matrices(goals))[:, 0] + self.bias
+        order = torch.as_tensor(np.argsort(group, kind="stable"), device=values.device)
+        matrices = self._matrices(goals[torch.as_tensor(example)]).unbind()
+        blocks = values.index_select(0, order).split_with_sizes(sizes.tolist())
+        products = torch.cat([x @ matrix for x, matrix in zip(blocks, matrices, strict=True)])
+        return products.index_select(0, order.argsort()) + self.bias
+
+    def _matrices(self, goals: Tensor) -> Tensor:
+        code = layer_norm(functional.silu(self.second(functional.silu(self.first(goals)))))
+        flat: Tensor = self.last(code)
+        return flat.view(-1, self.inputs, self.outputs)
+
+
+def _group_equal_rows(rows: Tensor) -> tuple[Array, Array, Array]:
+    """One row index for each group, each row's group, and each group's size."""
+    array = np.ascontiguousarray(rows.numpy(force=True))
+    # Whole rows compared as bytes: far faster than a unique along an axis.
+    keys = array.view(np.dtype((np.void, array[0].nbytes)))[:, 0]
+    _, example, group, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    return example, group, sizes

@@ -1,0 +1,70 @@
+"""Layers with the initialisers of ML-Agents, drawn from a generator that the caller owns."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from torch import Generator, Tensor, nn, relu, tanh
+from torch.nn import functional
+
+from tiltyard.settings.network import Activation
+
+LAYER_NORM_EPSILON = 1e-5
+
+ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
+    Activation.SWISH: functional.silu,
+    Activation.RELU: relu,
+    Activation.TANH: tanh,
+}
+
+
+class Linear(nn.Linear):
+    """Starts with a zero bias, and with weights that its maker must fill."""
+
+    def reset_parameters(self) -> None:
+        self.bias.data.zero_()
+
+
+class Convolution(nn.Conv2d):
+    """A square convolution, initialised as torch does it."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        padding: int,
+        generator: Generator,
+    ) -> None:
+        super().__init__(inputs, outputs, kernel, stride, padding)
+        bound = 1 / math.sqrt(inputs * kernel * kernel)
+        for parameter in self.parameters():
+            parameter.data.uniform_(-bound, bound, generator=generator)
+
+    def reset_parameters(self) -> None:
+        """Torch's own version would draw from the global generator."""
+
+
+def normal_linear(inputs: int, outputs: int, deviation: float, generator: Generator) -> nn.Linear:
+    layer = Linear(inputs, outputs)
+    layer.weight.data.normal_(std=deviation, generator=generator)
+    return layer
+
+
+def kaiming_linear(inputs: int, outputs: int, generator: Generator, gain: float = 1) -> nn.Linear:
+    return normal_linear(inputs, outputs, gain / math.sqrt(inputs), generator)
+
+
+def uniform_linear(inputs: int, outputs: int, bound: float, generator: Generator) -> nn.Linear:
+    layer = Linear(inputs, outputs)
+    layer.weight.data.uniform_(-bound, bound, generator=generator)
+    return layer
+
+
+def xavier_bound(inputs: int, outputs: int) -> float:
+    return math.sqrt(6 / (inputs + outputs))
+
+
+def layer_norm(values: Tensor) -> Tensor:
+    """Over the last axis, with no learned scale or shift."""
+    return functional.layer_norm(values, values.shape[-1:], eps=LAYER_NORM_EPSILON)

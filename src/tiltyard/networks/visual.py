@@ -1,0 +1,76 @@
+"""The five image encoders of ML-Agents."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from tiltyard.networks.layers import Convolution, kaiming_linear
+from tiltyard.settings.network import VisualEncoder
+
+SMALLEST_SIDE: Mapping[VisualEncoder, int] = {
+    VisualEncoder.SIMPLE: 20,
+    VisualEncoder.NATURE_CNN: 36,
+    VisualEncoder.RESNET: 15,
+    VisualEncoder.MATCH3: 5,
+    VisualEncoder.FULLY_CONNECTED: 1,
+}
+
+# Output channels, kernel size and stride of each convolution.
+_CONVOLUTIONS = {
+    VisualEncoder.SIMPLE: ((16, 8, 4), (32, 4, 2)),
+    VisualEncoder.NATURE_CNN: ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    VisualEncoder.MATCH3: ((35, 3, 1), (144, 3, 1)),
+    VisualEncoder.FULLY_CONNECTED: (),
+}
+_RESNET_CHANNELS = (16, 32, 32)
+_POOL_KERNEL, _POOL_STRIDE = 3, 2
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int, generator: Generator) -> None:
+        super().__init__()
+        self.first = Convolution(channels, channels, 3, 1, 1, generator)
+        self.second = Convolution(channels, channels, 3, 1, 1, generator)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        change: Tensor = self.second(functional.silu(self.first(functional.silu(maps))))
+        return maps + change
+
+
+class ImageEncoder(nn.Module):
+    """Turns [N, C, H, W] into [N, width]. Bytes are read as byte / 255."""
+
+    def __init__(
+        self, shape: tuple[int, ...], kind: VisualEncoder, width: int, generator: Generator
+    ) -> None:
+        super().__init__()
+        channels, *sides = shape
+        self.stages = nn.Sequential()
+        if kind is VisualEncoder.RESNET:
+            for outputs in _RESNET_CHANNELS:
+                self.stages.append(Convolution(channels, outputs, 3, 1, 1, generator))
+                self.stages.append(nn.MaxPool2d(_POOL_KERNEL, _POOL_STRIDE))
+                self.stages.append(ResidualBlock(outputs, generator))
+                self.stages.append(ResidualBlock(outputs, generator))
+                channels, sides = outputs, _shrink(sides, _POOL_KERNEL, _POOL_STRIDE)
+            self.stages.append(nn.SiLU())
+        else:
+            for outputs, kernel, stride in _CONVOLUTIONS[kind]:
+                self.stages.append(Convolution(channels, outputs, kernel, stride, 0, generator))
+                self.stages.append(nn.LeakyReLU(inplace=True))
+                channels, sides = outputs, _shrink(sides, kernel, stride)
+        self.dense = kaiming_linear(channels * math.prod(sides), width, generator, gain=1.41)
+        self.activation = nn.ReLU() if kind is VisualEncoder.RESNET else nn.LeakyReLU()
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.dtype == torch.uint8:
+            images = images.float().mul_(1 / 255)
+        encoded: Tensor = self.activation(self.dense(self.stages(images).flatten(1)))
+        return encoded
+
+
+def _shrink(sides: list[int], kernel: int, stride: int) -> list[int]:
+    return [(side - kernel) // stride + 1 for side in sides]
