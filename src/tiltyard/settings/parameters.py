@@ -79,13 +79,13 @@ def _require_order(low: float, high: float) -> None:
 
 Sampler = ConstantSampler | UniformSampler | GaussianSampler | MultiRangeSampler
 
-_SAMPLERS: dict[SamplerType, type[Sampler]] = {
+SAMPLERS: dict[SamplerType, type[Sampler]] = {
     sampler.sampler_type: sampler
     for sampler in (ConstantSampler, UniformSampler, GaussianSampler, MultiRangeSampler)
 }
 
 
-class _WrittenSampler(Section):
+class WrittenSampler(Section):
     sampler_type: SamplerType
     sampler_parameters: Sampler
 
@@ -94,14 +94,14 @@ class _WrittenSampler(Section):
     def _of_this_type(cls, keys: Any, _: Any, info: ValidationInfo) -> Sampler:
         if "sampler_type" not in info.data:
             return ConstantSampler()  # the wrong sampler_type is the problem to report
-        return _SAMPLERS[info.data["sampler_type"]].model_validate(keys)
+        return SAMPLERS[info.data["sampler_type"]].model_validate(keys)
 
 
 def _read_sampler(written: Any) -> Sampler:
     if isinstance(written, Sampler):
         return written
     if isinstance(written, dict):
-        return _WrittenSampler.model_validate(written).sampler_parameters
+        return WrittenSampler.model_validate(written).sampler_parameters
     number = float(written) if isinstance(written, bool) else written
     return ConstantSampler(value=TypeAdapter(Float).validate_python(number))
 

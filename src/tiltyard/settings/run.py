@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_val
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.parameters import ParameterSettings
-from tiltyard.settings.section import Choice, Float, Int, Section, Text
+from tiltyard.settings.problems import dotted
+from tiltyard.settings.section import Choice, Float, Int, Section, Text, local_path
 
 SCENE_PREFIX = "scene:"
 _INT32 = 2**31
@@ -121,7 +122,7 @@ class CheckpointSettings(Section):
 
     @property
     def run_folder(self) -> Path:
-        return Path(self.results_dir, self.run_id)
+        return local_path(self.results_dir) / local_path(self.run_id)
 
 
 class Backend(Choice):
@@ -144,6 +145,12 @@ class RunSettings(Section):
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
     debug: bool = Field(False, description="Log more, and show tracebacks.")
+
+    @property
+    def behaviors_by_place(self) -> dict[str, BehaviorSettings]:
+        """All the settings that a behaviour could get, by their place in the config."""
+        defaults = {"default_settings": self.default_settings} if self.default_settings else {}
+        return defaults | {dotted(("behaviors", n)): each for n, each in self.behaviors.items()}
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         settings = self.behaviors.get(name, self.default_settings)

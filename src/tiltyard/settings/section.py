@@ -1,7 +1,10 @@
 """The base of every settings section, and the value types that they share."""
 
 import math
+import os
+import reprlib
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -23,21 +26,33 @@ class Choice(StrEnum):
         return next((word for word in cls if word == str(value).strip().lower()), None)
 
 
+def shown(value: object) -> str:
+    """A value for a message: short, and with control codes escaped."""
+    if value is None:
+        return "an empty value"
+    return str(value).lower() if isinstance(value, bool) else reprlib.repr(value)
+
+
+def local_path(written: str) -> Path:
+    """A path from a config, which may have been written on Windows."""
+    return Path(written.replace("\\", "/"))
+
+
 def _number(value: object) -> float | int:
     # YAML 1.1 reads 3e-4 and 1e6 as text, and users mean numbers.
     if isinstance(value, str):
         if "," in value:
-            raise ValueError(f"{value!r} has a comma; write numbers like 0.001 or 1000000")
+            raise ValueError(f"{shown(value)} has a comma; write numbers like 0.001 or 1000000")
         try:
             value = float(value)
         except ValueError:
-            raise ValueError(f"{value!r} is not a number") from None
+            raise ValueError(f"{shown(value)} is not a number") from None
     if value is None:
         raise ValueError("it has no value; give a number, or remove the key to get the default")
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError(f"{value!r} is not a number")
+        raise ValueError(f"{shown(value)} is not a number")
     if abs(value) > 1e300 or math.isnan(value):
-        raise ValueError(f"{value!r} is not a finite number")
+        raise ValueError(f"{shown(value)} is not a finite number")
     return value
 
 
@@ -46,7 +61,7 @@ def _whole_number(value: object) -> int:
 
 
 def _text(value: object) -> object:
-    return str(value) if type(value) in (int, float) else value
+    return str(value) if isinstance(value, int | float | os.PathLike) else value
 
 
 Float = Annotated[float, BeforeValidator(_number)]

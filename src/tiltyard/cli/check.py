@@ -1,0 +1,78 @@
+"""`tiltyard check`. Warnings go to stderr, so that stdout holds only the result."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tiltyard.cli.arguments import Arguments
+from tiltyard.errors import SettingsError
+from tiltyard.settings.problems import printable
+from tiltyard.settings.run import RunSettings
+from tiltyard.settings.section import local_path
+from tiltyard.settings.support import require_supported
+
+logger = logging.getLogger(__name__)
+
+_BUILD_EXTENSIONS = ("", ".x86_64", ".x86", ".exe", ".app")
+
+
+def start_logging(debug: bool) -> None:
+    logging.basicConfig(stream=sys.stderr, format="Warning: %(message)s", force=True)
+
+
+def run(settings: RunSettings, arguments: Arguments) -> None:
+    try:
+        require_supported(settings)
+    except SettingsError as refusal:
+        logger.warning("`tiltyard train` would refuse this. %s", refusal)
+    # Only warnings: a config is often checked on another machine than the one that trains.
+    for place, path in _missing_files(settings):
+        logger.warning("%s: %s does not exist here.", place, printable(str(path)))
+    result = json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings)
+    encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe cannot carry every name
+    print(result.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _summary(settings: RunSettings) -> str:
+    lines = [
+        f"{place}: {behavior.trainer_type}, {behavior.max_steps:,} steps"
+        for place, behavior in settings.behaviors_by_place.items()
+    ]
+    return "\n  ".join(["The config is valid.", *lines])
+
+
+def _missing_files(settings: RunSettings) -> Iterator[tuple[str, Path]]:
+    env = settings.env_settings
+    if env.env_path and not env.scene:
+        build = local_path(env.env_path)
+        # A build may be named without its extension, or with another platform's.
+        stems = (build, build.parent / build.stem)
+        if not any(_exists(f"{stem}{end}") for stem in stems for end in _BUILD_EXTENSIONS):
+            yield "env_settings.env_path", build
+    yield from ((place, path) for place, path in _inputs(settings) if not _exists(path))
+
+
+def _exists(path: Path | str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+
+
+def _inputs(settings: RunSettings) -> Iterator[tuple[str, Path]]:
+    checkpoints = settings.checkpoint_settings
+    if checkpoints.resume:
+        yield "checkpoint_settings.resume", checkpoints.run_folder
+    if checkpoints.initialize_from:
+        source = local_path(checkpoints.results_dir) / local_path(checkpoints.initialize_from)
+        yield "checkpoint_settings.initialize_from", source
+    for place, behavior in settings.behaviors_by_place.items():
+        if gail := behavior.reward_signals.gail:
+            yield f"{place}.reward_signals.gail.demo_path", local_path(gail.demo_path)
+        if cloning := behavior.behavioral_cloning:
+            yield f"{place}.behavioral_cloning.demo_path", local_path(cloning.demo_path)
+        if behavior.init_path:
+            path = local_path(behavior.init_path)
+            if checkpoints.initialize_from and len(path.parts) == 1:
+                path = source / place.removeprefix("behaviors.") / path
+            yield f"{place}.init_path", path

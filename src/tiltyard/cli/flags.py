@@ -1,0 +1,121 @@
+"""The commands and their flags: all those of mlagents-learn, and our own."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+
+from tiltyard import __version__
+from tiltyard.cli.arguments import Arguments
+from tiltyard.settings.overrides import EVERY_BEHAVIOR, OVERRIDABLE, flag_of
+
+# Scripts shorten these, so a prefix is looked up here first. Never add one of our flags.
+_MLAGENTS_FLAGS = """
+    --base-port --capture-frame-rate --debug --deterministic --env --env-args --force --height
+    --help --inference --initialize-from --load --max-lifetime-restarts --no-graphics
+    --no-graphics-monitor --num-areas --num-envs --quality-level --restarts-rate-limit-n
+    --restarts-rate-limit-period-s --results-dir --resume --run-id --seed --target-frame-rate
+    --tensorflow --time-scale --timeout-wait --torch --torch-device --train --width
+""".split()  # noqa: SIM905
+
+_OLD_FLAGS = {
+    "--curriculum": "write the lessons under `environment_parameters` in the config",
+    "--sampler": "write the samplers under `environment_parameters` in the config",
+    "--lesson": "leave it out, since --resume restores the lesson",
+    "--save-freq": "set `checkpoint_interval` for each behaviour in the config",
+    "--keep-checkpoints": "set `keep_checkpoints` for each behaviour in the config",
+    "--cpu": "use --torch-device=cpu",
+    "--slow": "use --time-scale=1",
+    "--worker-id": "use --base-port, or leave it out to get free ports",
+    "--docker-target-name": "give the full paths of the config, --env and --results-dir",
+    "--num-runs": "start one command for each run, with its own --run-id",
+    "--multi-gpu": "choose one GPU with --torch-device",
+    "--version": "use `tiltyard --version`",
+}
+_FRAMEWORKS = ("--torch", "--tensorflow")
+_HIDDEN_KEYS = ("load_model", "train_model")
+_GROUPS = {
+    "checkpoint_settings": "the run",
+    "env_settings": "the game",
+    "engine_settings": "Unity's engine",
+    "torch_settings": "computation",
+    EVERY_BEHAVIOR: "every behaviour",
+}
+_COMMANDS = {
+    "train": "Train the behaviours of a Unity game or a built-in scene.",
+    "check": "Check a config and flags, without starting anything.",
+}
+
+
+def parse(argv: Sequence[str]) -> Arguments:
+    parser = argparse.ArgumentParser(
+        prog="tiltyard", description="A fast trainer for Unity ML-Agents games."
+    )
+    parser.add_argument("--version", action="version", version=f"tiltyard {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {name: subparsers.add_parser(name, help=text) for name, text in _COMMANDS.items()}
+    for name, command in commands.items():
+        _add_flags(command, name)
+    name, *words = argv or ["--help"]
+    if name not in commands:
+        if name.lower().endswith((".yaml", ".yml", ".json")):
+            parser.error(f"name the command first: tiltyard train {name} ...")
+        name = parser.parse_args(argv).command
+    words, env_args = _spell_out(words, commands[name])
+    typed = vars(commands[name].parse_args(words))
+    if env_args is not None:
+        typed["env_args"] = env_args
+    for flag in typed.get("frameworks", ()):
+        logging.getLogger(__name__).warning("%s has no effect: training always uses PyTorch.", flag)
+    overrides = {key: value for key, value in typed.items() if key in OVERRIDABLE}
+    return Arguments(name, typed["config"], overrides, json="json" in typed)
+
+
+def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.description = _COMMANDS[command]
+    parser.usage = "%(prog)s [CONFIG] [flags]"
+    parser.epilog = "A flag beats the config. A flag may be shortened to any unambiguous prefix."
+    parser.add_argument(
+        "config", nargs="?", metavar="CONFIG", help="A YAML file, or scene:NAME for a bundled one."
+    )
+    parser.argument_default = argparse.SUPPRESS  # so that only typed flags beat the file
+    if command == "check":
+        parser.add_argument("--json", action="store_true", help="Print the resolved settings.")
+    for flag in _FRAMEWORKS:
+        parser.add_argument(
+            flag, dest="frameworks", action="append_const", const=flag, help=argparse.SUPPRESS
+        )
+    groups = {section: parser.add_argument_group(title) for section, title in _GROUPS.items()}
+    for key, (sections, field) in OVERRIDABLE.items():
+        group = groups[sections[0]] if sections else parser
+        if field.annotation is bool:
+            text = argparse.SUPPRESS if key in _HIDDEN_KEYS else field.description
+            group.add_argument(flag_of(key), dest=key, action="store_true", help=text)
+        elif key == "env_args":
+            text = f"{field.description} Takes the whole rest of the line."
+            group.add_argument(flag_of(key), dest=key, nargs=argparse.REMAINDER, help=text)
+        else:
+            # Values stay text: the settings read them as they read the file's.
+            no_default = field.default is None or key in ("base_port", "max_steps")
+            text = f"{field.description}" + ("" if no_default else f" Default: {field.default}.")
+            metavar = "N" if field.annotation in (int, float) else key.rpartition("_")[2].upper()
+            group.add_argument(flag_of(key), dest=key, metavar=metavar, help=text)
+
+
+def _spell_out(
+    words: list[str], parser: argparse.ArgumentParser
+) -> tuple[list[str], list[str] | None]:
+    """Expand prefixes of ML-Agents' flags, and split off the player's arguments."""
+    spelled: list[str] = []
+    for index, word in enumerate(words):
+        flag, equals, value = word.partition("=")
+        if flag == "--":
+            return spelled + words[index:], None
+        if flag in _OLD_FLAGS:
+            parser.error(f"{flag} is a flag of older ML-Agents releases; {_OLD_FLAGS[flag]}")
+        matches = [name for name in _MLAGENTS_FLAGS if name.startswith(flag)]
+        if flag.startswith("--") and len(matches) == 1:
+            flag = matches[0]
+        if flag == "--env-args":
+            return spelled, ([value] if equals else []) + words[index + 1 :]
+        spelled.append(flag + equals + value)
+    return spelled, None

@@ -1,0 +1,57 @@
+"""The `tiltyard` command: its exit statuses, and how its failures are shown."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from tiltyard.errors import TiltyardError
+
+_INTERRUPTED = 130  # what shells report after Ctrl-C
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Return 0 on success, 1 on a failure and 2 on a wrong use of the command."""
+    debug = False
+    try:
+        # Imported here, so that a Ctrl-C during the imports is quiet too.
+        from tiltyard.cli import check, flags, train
+
+        arguments = flags.parse(sys.argv[1:] if argv is None else argv)
+        debug = arguments.debug
+        command = {"train": train, "check": check}[arguments.command]
+        command.start_logging(debug)
+        settings = arguments.settings()
+        if settings.debug and not debug:
+            debug = True
+            command.start_logging(debug)
+        command.run(settings, arguments)
+        sys.stdout.flush()
+    except SystemExit as leaving:  # argparse, after --help or a usage error
+        return leaving.code if isinstance(leaving.code, int) else 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception as error:
+        _show(error, debug)
+        return 1
+    return 0
+
+
+def _show(error: Exception, debug: bool) -> None:
+    if debug:
+        traceback.print_exception(error)
+    if isinstance(error, TiltyardError):
+        print(f"Error: {error}", file=sys.stderr)
+    elif _stdout_is_closed():  # as by `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    else:
+        advice = "" if debug else "\nRun again with --debug to see where it happened."
+        print(f"Unexpected {type(error).__name__}: {error}{advice}", file=sys.stderr)
+
+
+def _stdout_is_closed() -> bool:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        return True
+    return False

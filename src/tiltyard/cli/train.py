@@ -1,0 +1,19 @@
+"""`tiltyard train`."""
+
+from tiltyard.cli.arguments import Arguments
+from tiltyard.settings.run import RunSettings
+from tiltyard.settings.support import require_supported
+
+
+def start_logging(debug: bool) -> None:
+    from tiltyard.metrics.console import configure_logging  # --help and check do without it
+
+    configure_logging(debug)
+
+
+def run(settings: RunSettings, _: Arguments) -> None:
+    require_supported(settings)
+
+    from tiltyard.launch.training import run_training  # slow: mistakes are reported before it
+
+    run_training(settings)

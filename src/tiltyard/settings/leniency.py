@@ -1,0 +1,62 @@
+"""Mistakes that ML-Agents lets pass. Working files have them, so they only get a warning."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from tiltyard.settings.keys import BEHAVIOR, KEYS, SWITCHES, TOP, cure_for_unknown, section_at
+from tiltyard.settings.problems import KeyPath, Report
+from tiltyard.settings.section import shown
+
+_IGNORE_UNKNOWN_KEYS = {
+    "network_settings",
+    "memory",
+    "self_play",
+    "behavioral_cloning",
+    "completion_criteria",
+    "torch_settings",
+}
+# Earlier releases wrote these into configuration.yaml.
+_OBSOLETE = {
+    (BEHAVIOR, "framework"),
+    (BEHAVIOR, "output_path"),
+    ("checkpoint_settings", "lesson"),
+    (TOP, "curriculum"),
+    (TOP, "parameter_randomization"),
+}
+_BOOL = TypeAdapter(bool)
+
+
+def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
+    """A copy of `written` without those mistakes."""
+    if isinstance(written, list | tuple):
+        return [forgive(item, report, (*path, i)) for i, item in enumerate(written)]
+    if not isinstance(written, Mapping):
+        return written
+    section = section_at(path)
+    is_sampler = written.keys() >= set(KEYS["value"]) and "curriculum" not in written
+    known = KEYS["value"] if is_sampler else KEYS.get(section or "", [])
+    lenient = is_sampler or section in _IGNORE_UNKNOWN_KEYS
+    kept = {}
+    for name, value in written.items():
+        key = str(name)
+        here = (*path, key)
+        if (section, key) in _OBSOLETE:
+            report.warn(here, "obsolete, so it is ignored; remove it")
+        elif lenient and key not in known:
+            report.warn(here, f"unknown key, so it is ignored; {cure_for_unknown(here)}")
+        elif (section, key) in SWITCHES:
+            kept[key] = _switch(value, report, here)
+        else:
+            kept[key] = forgive(value, report, here)
+    return kept
+
+
+def _switch(value: Any, report: Report, path: KeyPath) -> bool:
+    try:
+        return _BOOL.validate_python(value.strip() if isinstance(value, str) else value)
+    except ValidationError:
+        meaning = str(bool(value)).lower()
+        report.warn(path, f"{shown(value)} counts as {meaning}; write true or false")
+        return bool(value)

@@ -1,0 +1,142 @@
+"""From a config and typed flags to `RunSettings`. A flag beats the file, which beats a default."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tiltyard.errors import SettingsError
+from tiltyard.settings.behavior import BehaviorSettings, merge, over_defaults
+from tiltyard.settings.document import read_document
+from tiltyard.settings.keys import closest
+from tiltyard.settings.legacy import refuse_older_format
+from tiltyard.settings.leniency import forgive
+from tiltyard.settings.overrides import apply_overrides
+from tiltyard.settings.parameters import ParameterSettings, read_parameter
+from tiltyard.settings.problems import KeyPath, Report
+from tiltyard.settings.run import CheckpointSettings, RunSettings
+from tiltyard.settings.section import shown
+from tiltyard.settings.validation import needs_keys, reporting
+
+logger = logging.getLogger(__name__)
+
+
+def load_settings(
+    source: Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]
+) -> RunSettings:
+    """Read a YAML file, or data of the same shape, and log its warnings.
+
+    `overrides` holds only what the user typed, by bare key: `run_id`, `env_path`, `max_steps`.
+    Raises one SettingsError that lists every problem.
+    """
+    report = Report(str(source) if isinstance(source, Path) else "The config")
+    written = apply_overrides(forgive(_read(source, report), report), overrides, report)
+    defaults, behaviors = _read_behaviors(written, report)
+    parameters = _read_parameters(written.get("environment_parameters"), report)
+    sections = {
+        "default_settings": defaults,
+        "behaviors": behaviors,
+        "environment_parameters": parameters,
+    }
+    with reporting(report, ()):
+        settings = RunSettings.model_validate(written | sections)
+    report.raise_problems()
+    _warn_of_idle_settings(settings, report)
+    return settings.replace(checkpoint_settings=_one_start(settings.checkpoint_settings, report))
+
+
+def _read(source: Path | Mapping[str, Any] | None, report: Report) -> Mapping[str, Any]:
+    if source is None:
+        logger.warning("No config was given, so every behaviour gets PPO's default settings.")
+        return {"default_settings": {}}
+    written = read_document(source, report) if isinstance(source, Path) else source
+    if not isinstance(written, Mapping):
+        found = "is empty" if written is None else f"holds {shown(written)} instead of keys"
+        raise SettingsError(
+            f"{report.source} {found}. A config lists each behaviour's settings under `behaviors:`."
+        )
+    refuse_older_format(written, report.source)
+    return written
+
+
+def _read_behaviors(
+    written: dict[str, Any], report: Report
+) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
+    defaults, written_defaults = None, written.get("default_settings")
+    if written_defaults is not None:
+        with reporting(report, ("default_settings",)):
+            defaults = BehaviorSettings.model_validate(written_defaults)
+    behaviors = {}
+    for name, entry in _named(written.get("behaviors", {}), ("behaviors",), report).items():
+        if isinstance(entry, dict) and defaults:
+            entry = over_defaults(defaults, entry)
+        elif isinstance(entry, dict) and isinstance(written_defaults, dict):
+            entry = merge(written_defaults, entry)  # faulty defaults must not hide other problems
+        with reporting(report, ("behaviors", name)):
+            behaviors[name] = BehaviorSettings.model_validate(entry)
+    _drop_inherited_problems(report)
+    return defaults, behaviors
+
+
+def _drop_inherited_problems(report: Report) -> None:
+    of_defaults = {(p[1:], text) for p, text in report.problems if p[:1] == ("default_settings",)}
+    report.problems = [
+        (path, text)
+        for path, text in report.problems
+        if path[:1] != ("behaviors",) or (path[2:], text) not in of_defaults
+    ]
+
+
+def _read_parameters(written: Any, report: Report) -> dict[str, ParameterSettings] | None:
+    if written is None:
+        return None
+    parameters = {}
+    for name, entry in _named(written, ("environment_parameters",), report).items():
+        with reporting(report, ("environment_parameters", name)):
+            parameters[name] = read_parameter(name, entry)
+    return parameters
+
+
+def _named(written: Any, path: KeyPath, report: Report) -> dict[str, Any]:
+    if isinstance(written, dict):
+        return written
+    report.reject(path, needs_keys(written))
+    return {}
+
+
+def _warn_of_idle_settings(settings: RunSettings, report: Report) -> None:
+    """Valid settings that will not do what they seem to."""
+    for name in settings.behaviors:
+        if "?team=" in name:
+            report.warn(("behaviors", name), "matches no behaviour; leave out the ?team= suffix")
+    for name, parameter in (settings.environment_parameters or {}).items():
+        for index, lesson in enumerate(parameter.curriculum):
+            path = ("environment_parameters", name, "curriculum", index, "completion_criteria")
+            if lesson.completion_criteria is None:
+                continue
+            behavior = lesson.completion_criteria.behavior
+            if lesson is parameter.curriculum[-1]:
+                report.warn(path, "ignored, because the last lesson never ends")
+            elif behavior not in settings.behaviors and not settings.default_settings:
+                guess = closest(behavior, list(settings.behaviors), cutoff=0.6)
+                report.warn(
+                    (*path, "behavior"),
+                    f"{behavior!r} is not under `behaviors`, so this lesson will never end"
+                    + (f"; did you mean {guess!r}?" if guess else ""),
+                )
+    if settings.checkpoint_settings.load_model and not settings.checkpoint_settings.resume:
+        report.warn(("checkpoint_settings", "load_model"), "ignored; write `resume: true`")
+    if settings.checkpoint_settings.train_model:
+        report.warn(("checkpoint_settings", "train_model"), "not needed; training is the default")
+
+
+def _one_start(checkpoints: CheckpointSettings, report: Report) -> CheckpointSettings:
+    """Of resume and initialize_from, the one that was typed wins; in a tie, resume."""
+    if not checkpoints.resume or checkpoints.initialize_from is None:
+        return checkpoints
+    resume, initialize = (("checkpoint_settings", key) for key in ("resume", "initialize_from"))
+    if initialize in report.flags and resume not in report.flags:
+        report.warn(resume, "ignored, because --initialize-from was given")
+        return checkpoints.replace(resume=False)
+    report.warn(initialize, "ignored, because the run is being resumed")
+    return checkpoints.replace(initialize_from=None)

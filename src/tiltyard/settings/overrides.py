@@ -1,0 +1,90 @@
+"""Where the value of each flag goes in a config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from tiltyard.errors import SettingsError
+from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.keys import closest
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.settings.problems import KeyPath, Report
+from tiltyard.settings.run import (
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    RunSettings,
+    TorchSettings,
+)
+from tiltyard.settings.section import Section
+
+EVERY_BEHAVIOR = "behaviors"
+
+_RUN_SECTIONS: dict[str, type[Section]] = {
+    "checkpoint_settings": CheckpointSettings,
+    "env_settings": EnvSettings,
+    "engine_settings": EngineSettings,
+    "torch_settings": TorchSettings,
+}
+_IRREGULAR_FLAGS = {
+    "env_path": "--env",
+    "device": "--torch-device",
+    "load_model": "--load",
+    "train_model": "--train",
+}
+
+# Each key that a flag can set: the sections that lead to it, and its definition.
+OVERRIDABLE: dict[str, tuple[tuple[str, ...], FieldInfo]] = {
+    **{
+        key: ((section,), field)
+        for section, model in _RUN_SECTIONS.items()
+        for key, field in model.model_fields.items()
+    },
+    "max_steps": ((EVERY_BEHAVIOR,), BehaviorSettings.model_fields["max_steps"]),
+    "deterministic": (
+        (EVERY_BEHAVIOR, "network_settings"),
+        NetworkSettings.model_fields["deterministic"],
+    ),
+    "debug": ((), RunSettings.model_fields["debug"]),
+}
+
+
+def flag_of(key: str) -> str:
+    return _IRREGULAR_FLAGS.get(key, "--" + key.replace("_", "-"))
+
+
+def apply_overrides(
+    written: dict[str, Any], overrides: Mapping[str, Any], report: Report
+) -> dict[str, Any]:
+    """Write typed values into a config before it is checked, so that derived values follow."""
+    if overrides.get("load_model"):
+        overrides = {**overrides, "resume": True}
+    for key, value in overrides.items():
+        if key not in OVERRIDABLE:
+            guess = closest(key, list(OVERRIDABLE))
+            question = f" Did you mean {guess}?" if guess else ""
+            raise SettingsError(f"There is no setting {key!r} to override.{question}")
+        for path in _places(key, written):
+            written = _with_value(written, path, value)
+            report.flags[path] = flag_of(key)
+    return written
+
+
+def _places(key: str, written: dict[str, Any]) -> list[KeyPath]:
+    sections, _ = OVERRIDABLE[key]
+    if sections[:1] != (EVERY_BEHAVIOR,):
+        return [(*sections, key)]
+    listed = written.get("behaviors")
+    owners: list[KeyPath] = [("behaviors", n) for n in listed] if isinstance(listed, dict) else []
+    if written.get("default_settings") is not None:
+        owners.append(("default_settings",))
+    return [(*owner, *sections[1:], key) for owner in owners]
+
+
+def _with_value(section: Any, path: KeyPath, value: Any) -> Any:
+    if not path:
+        return value
+    if not isinstance(section, dict):
+        return section  # validation reports it
+    return section | {path[0]: _with_value(section.get(path[0], {}), path[1:], value)}

@@ -1,0 +1,67 @@
+"""What is wrong with a config, and where."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tiltyard.errors import SettingsError
+
+logger = logging.getLogger(__name__)
+
+KeyPath = tuple[str | int, ...]
+
+_MOST_SHOWN = 100
+
+
+@dataclass
+class Report:
+    """Gathers a config's problems, so that the user can mend them all in one go."""
+
+    source: str
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    flags: dict[KeyPath, str] = field(default_factory=dict)  # values that were typed, not read
+    problems: list[tuple[KeyPath, str]] = field(default_factory=list)
+
+    def warn(self, path: KeyPath, text: str) -> None:
+        where = "" if path in self.flags else f"{self.source}, "
+        logger.warning("%s%s", where, self._describe(path, text))
+
+    def reject(self, path: KeyPath, text: str) -> None:
+        self.problems.append((path, text))
+
+    def raise_problems(self) -> None:
+        if not self.problems:
+            return
+        in_order = sorted(self.problems, key=lambda problem: _line_of(problem[0], self.lines))
+        listed = list(dict.fromkeys(self._describe(*problem) for problem in in_order))
+        count = "1 problem" if len(listed) == 1 else f"{len(listed)} problems"
+        if len(listed) > _MOST_SHOWN:
+            listed[_MOST_SHOWN:] = [f"and {len(listed) - _MOST_SHOWN} more"]
+        typed = all(path in self.flags for path, _ in self.problems)
+        subject = "The command line" if typed else self.source
+        raise SettingsError("\n  ".join([f"{subject} has {count}:", *listed]))
+
+    def _describe(self, path: KeyPath, text: str) -> str:
+        if path in self.flags:
+            return f"{self.flags[path]}: {text}"
+        line = _line_of(path, self.lines)
+        parts = (f"line {line}" if line else "", dotted(path), text)
+        return ": ".join(filter(None, parts))
+
+
+def _line_of(path: KeyPath, lines: Mapping[KeyPath, int]) -> int:
+    """The line of a key, or of its section if it is missing; 0 if there is no file."""
+    while path and path not in lines:
+        path = path[:-1]
+    return lines.get(path, 0)
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    parts = (f"[{key}]" if isinstance(key, int) else f".{printable(key)}" for key in path)
+    return "".join(parts).removeprefix(".")
+
+
+def printable(text: str) -> str:
+    """Text from a file, short and with no codes that a terminal would act on."""
+    short = text if len(text) <= 200 else text[:200] + "..."
+    return short if short.isprintable() else repr(short)
