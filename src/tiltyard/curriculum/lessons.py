@@ -1,0 +1,168 @@
+"""Which lesson each environment parameter is in, and when it moves on."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiltyard.settings.parameters import (
+    CompletionCriteria,
+    Lesson,
+    Measure,
+    ParameterSettings,
+    Sampler,
+)
+from tiltyard.specs import Array
+
+logger = logging.getLogger(__name__)
+
+_SMOOTHING = 0.25  # the weight of the previous check's measure
+
+
+@dataclass(frozen=True)
+class LessonChange:
+    """The games need `Curriculum.samplers()` again."""
+
+    require_reset: bool
+
+
+class _ReturnWindow:
+    """A behaviour's latest episode returns. The mean is kept ready, as it is read far oftener."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.returns: Array = np.zeros(0)
+        self.mean = 0.0
+
+    def extend(self, returns: Array) -> None:
+        # One NaN would stay in the smoothed measure for ever.
+        finite = returns[np.isfinite(returns)]
+        if len(finite):
+            self.returns = np.concatenate((self.returns, finite))[-self._size :]
+            self.mean = float(self.returns.mean())
+
+    def clear(self) -> None:
+        self.returns = np.zeros(0)
+
+
+class Curriculum:
+    def __init__(
+        self, parameters: Mapping[str, ParameterSettings], lessons: Mapping[str, int] | None = None
+    ) -> None:
+        """`lessons` holds the numbers that an earlier run had reached, counted from 0."""
+        self._curricula = {name: parameter.curriculum for name, parameter in parameters.items()}
+        self._numbers = {
+            name: _existing_lesson(name, (lessons or {}).get(name, 0), len(curriculum))
+            for name, curriculum in self._curricula.items()
+        }
+        self._windows = {
+            behavior: _ReturnWindow(size) for behavior, size in _window_sizes(parameters).items()
+        }
+        self._smoothed: dict[str, float] = {}
+        self._open = self._open_criteria()
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        return dict(self._numbers)
+
+    @property
+    def behaviors(self) -> frozenset[str]:
+        """The behaviours that some lesson depends on. A last lesson's criteria are ignored."""
+        return frozenset(
+            lesson.completion_criteria.behavior
+            for curriculum in self._curricula.values()
+            for lesson in curriculum[:-1]
+            if lesson.completion_criteria
+        )
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {name: self._lesson(name).value for name in self._curricula}
+
+    def announce(self) -> None:
+        for name in self._curricula:
+            self._log_lesson(name)
+
+    def record_returns(self, behavior: str, returns: Array) -> None:
+        """Take finished episodes' sums of the agents' own rewards, oldest first."""
+        if self._open and len(returns) and behavior in self._windows:
+            self._windows[behavior].extend(returns)
+
+    def advance(self, progress: Mapping[str, float]) -> LessonChange | None:
+        """Move each parameter on by at most one lesson. `progress` is step / max_steps."""
+        completed = {
+            name: criteria
+            for name, criteria in self._open.items()
+            if self._is_met(name, criteria, progress)
+        }
+        if not completed:
+            return None
+        for name in completed:
+            self._numbers[name] += 1
+            self._log_lesson(name)
+        # The game is now another one, for every behaviour.
+        for window in self._windows.values():
+            window.clear()
+        self._smoothed.clear()
+        self._open = self._open_criteria()
+        return LessonChange(any(criteria.require_reset for criteria in completed.values()))
+
+    def _is_met(
+        self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]
+    ) -> bool:
+        window = self._windows[criteria.behavior]
+        if len(window.returns) < criteria.min_lesson_length:
+            return False
+        if criteria.measure is Measure.PROGRESS:
+            return progress.get(criteria.behavior, 0.0) > criteria.threshold
+        if not len(window.returns):
+            return False
+        measure = window.mean
+        if criteria.signal_smoothing:
+            # Starting from zero instead would pass a negative threshold too easily.
+            measure += _SMOOTHING * (self._smoothed.get(name, measure) - measure)
+            self._smoothed[name] = measure
+        return measure > criteria.threshold
+
+    def _open_criteria(self) -> dict[str, CompletionCriteria]:
+        """What each parameter that is not in its last lesson waits for."""
+        return {
+            name: criteria
+            for name, curriculum in self._curricula.items()
+            if self._numbers[name] < len(curriculum) - 1
+            and (criteria := self._lesson(name).completion_criteria)
+        }
+
+    def _lesson(self, name: str) -> Lesson:
+        return self._curricula[name][self._numbers[name]]
+
+    def _log_lesson(self, name: str) -> None:
+        lesson = self._lesson(name)
+        logger.info(
+            "Parameter '%s' is in lesson '%s' and has value '%s'.", name, lesson.name, lesson.value
+        )
+
+
+def _existing_lesson(name: str, saved: int, count: int) -> int:
+    number = min(max(saved, 0), count - 1)
+    if number != saved:
+        logger.warning(
+            "Parameter '%s' was saved in lesson %d, but its curriculum now has lessons 0 to %d. "
+            "It goes on from lesson %d.",
+            name,
+            saved,
+            count - 1,
+            number,
+        )
+    return number
+
+
+def _window_sizes(parameters: Mapping[str, ParameterSettings]) -> dict[str, int]:
+    """The longest min_lesson_length that names each behaviour: thresholds were tuned with it."""
+    sizes: dict[str, int] = {}
+    for parameter in parameters.values():
+        for lesson in parameter.curriculum:
+            if criteria := lesson.completion_criteria:
+                longest = sizes.get(criteria.behavior, 1)
+                sizes[criteria.behavior] = max(longest, criteria.min_lesson_length)
+    return sizes

@@ -1,0 +1,23 @@
+behaviors:
+  Crawler:
+    trainer_type: ppo
+    hyperparameters:
+      batch_size: 256
+      buffer_size: 2048
+      learning_rate: 0.001
+      beta: 0.001
+      epsilon: 0.2
+      lambd: 0.8
+      num_epoch: 3
+      learning_rate_schedule: linear
+    network_settings:
+      normalize: true
+      hidden_units: 128
+      num_layers: 2
+    reward_signals:
+      extrinsic:
+        gamma: 0.9
+        strength: 1.0
+    max_steps: 400000
+    time_horizon: 100
+    summary_freq: 20000

@@ -1,0 +1,56 @@
+"""Copies of a built-in scene behind the environment seam."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from tiltyard.envs.scenes.catalog import make_scene
+from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.run import EnvSettings
+from tiltyard.specs import BehaviorKey
+from tiltyard.steps import Actions, EnvRestart, EnvStep
+
+
+class ScenePool:
+    """An `EnvPool` that simulates in `receive`, so that the time counts as the game's."""
+
+    def __init__(
+        self, env: EnvSettings, env_ids: Iterable[int], seed: int, parameters: Mapping[str, Sampler]
+    ) -> None:
+        assert env.scene is not None
+        self._scenes = {
+            env_id: make_scene(env.scene, seed + env_id, env.env_args or ()) for env_id in env_ids
+        }
+        # The copies that wait for no reply. Those with no actions have not started yet.
+        self._released: dict[int, Actions | None] = dict.fromkeys(self._scenes)
+        self._to_reset: set[int] = set()
+        self.set_parameters(parameters)
+
+    def receive(self, timeout: float) -> list[EnvStep | EnvRestart]:
+        if not self._released:
+            time.sleep(timeout)
+        released, self._released = self._released, {}
+        messages: list[EnvStep | EnvRestart] = []
+        for env_id, actions in released.items():
+            scene = self._scenes[env_id]
+            restarts = env_id in self._to_reset
+            if restarts:
+                self._to_reset.remove(env_id)
+                messages.append(EnvRestart(env_id))
+            step = scene.reset() if restarts or actions is None else scene.step(actions)
+            messages.append(EnvStep(env_id, {scene.key: step}))
+        return messages
+
+    def reply(self, env_id: int, actions: Mapping[BehaviorKey, Actions]) -> None:
+        continuous, discrete = actions[self._scenes[env_id].key]
+        # The caller may reuse its arrays before the next `receive`.
+        self._released[env_id] = Actions(continuous.copy(), discrete.copy())
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        for scene in self._scenes.values():
+            scene.set_parameters(parameters)
+
+    def reset(self) -> None:
+        self._to_reset.update(self._scenes)
+
+    def close(self) -> None:
+        self._released.clear()
