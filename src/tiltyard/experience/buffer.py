@@ -1,0 +1,149 @@
+"""A learner's experience: PPO's buffer and SAC's replay.
+
+Each row has the index of its successor, which is always newer, so the oldest rows can be
+overwritten without breaking a link. A row that closes a cut trajectory is stored once, and
+becomes the first step of the agent's next trajectory.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tiltyard.experience.chains import walk
+from tiltyard.experience.rollout import CUT, TERMINAL, Rollout
+from tiltyard.experience.rows import whole
+from tiltyard.specs import Array
+
+NO_ROW = -1
+_COLUMNS = ("rows", "successor", "closes", "sequence", "critic_memory")
+
+
+class Buffer:
+    def __init__(self, rows: np.dtype[Any], capacity: int, sequence_length: int) -> None:
+        # np.zeros takes memory from the system only as it is written to.
+        self.rows: Array = np.zeros(capacity, rows)
+        self.successor: Array = np.zeros(capacity, np.int64)  # NO_ROW after a true ending
+        self.closes: Array = np.zeros(capacity, np.bool_)  # the last step of a trajectory
+        self.sequence: Array = np.zeros(capacity, np.int64)  # steps in the sequence begun here
+        self.critic_memory: Array = np.zeros((capacity, *rows["memory"].shape), np.float32)
+        self.padded_steps = 0  # as ML-Agents counts them: every sequence at its full length
+        self._sequence_length = sequence_length
+        self._written = 0
+        self._waiting: dict[int, int] = {}  # by agent: the serial number of its closing row
+
+    def __len__(self) -> int:
+        return min(self._written, len(self.rows))
+
+    @staticmethod
+    def row_bytes(rows: np.dtype[Any]) -> int:
+        return rows.itemsize + rows["memory"].itemsize + 17
+
+    def make_room(self, rows: int) -> None:
+        """Grow, so that this many more rows overwrite none."""
+        if self._written + rows > len(self.rows):
+            capacity = (self._written + rows) * 9 // 8
+            for name in _COLUMNS:
+                old = getattr(self, name)
+                new = np.zeros((capacity, *old.shape[1:]), old.dtype)
+                new[: len(self)] = old[: len(self)]
+                setattr(self, name, new)
+
+    def add(self, rollout: Rollout) -> Array:
+        """Store the trajectories. Return the rows at which their chains begin."""
+        capacity = len(self.rows)
+        steps = rollout.trajectories["steps"]
+        closing = np.cumsum(steps + 1) - 1
+        first = closing - steps
+        serials, heads = self._number(rollout, first, closing)
+
+        position = np.arange(len(serials)) - np.repeat(first, steps + 1)
+        remaining = np.repeat(steps, steps + 1) - position  # 0 on a closing row
+        sequence = np.minimum(remaining, self._sequence_length)
+        sequence[position % self._sequence_length != 0] = 0
+        self.padded_steps += int(np.count_nonzero(sequence)) * self._sequence_length
+        successor = np.roll(np.where(serials == NO_ROW, NO_ROW, serials % capacity), -1)
+        successor[closing] = NO_ROW
+
+        # Closing rows go first: the step that continues from one then takes its place.
+        fits = serials >= max(self._written - capacity, 0)
+        for chosen in (fits & (remaining == 0), fits & (remaining > 0)):
+            places = serials[chosen] % capacity
+            whole(self.rows)[places] = whole(rollout.rows)[chosen]
+            self.successor[places] = successor[chosen]
+            self.closes[places] = remaining[chosen] == 1
+            self.sequence[places] = sequence[chosen]
+        self.critic_memory[serials[first[~rollout.trajectories["continues"]]] % capacity] = 0
+        beginnings: Array = serials[heads[fits[heads]]] % capacity
+        return beginnings
+
+    def _number(self, rollout: Rollout, first: Array, closing: Array) -> tuple[Array, Array]:
+        """Each row's serial number, or NO_ROW; and the first rows that follow none of these."""
+        serials = np.empty(len(rollout.rows), np.int64)
+        heads = []
+        before = self._written
+        oldest = max(before + len(serials) - len(self.rows), 0)
+        fields = rollout.trajectories[["agent", "ending", "continues"]].tolist()
+        for (agent, ending, continues), start, end in zip(
+            fields, first.tolist(), closing.tolist(), strict=True
+        ):
+            shared = self._waiting.pop(agent, NO_ROW)
+            joins = continues and shared >= oldest
+            if not joins or shared < before:
+                heads.append(start)
+            serials[start], serials[end] = shared, NO_ROW
+            # Nothing reads the observation after a true ending.
+            low, high = start + joins, end + (ending != TERMINAL)
+            serials[low:high] = np.arange(self._written, self._written + high - low)
+            self._written += high - low
+            if ending == CUT:
+                self._waiting[agent] = self._written - 1
+        return serials, np.array(heads, np.int64)
+
+    def clear(self) -> None:
+        """Keep only the closing rows that a trajectory will continue from."""
+        kept = np.array(list(self._waiting.values()), np.int64)
+        for name in _COLUMNS:
+            column = getattr(self, name)
+            column[: len(kept)] = column[kept]
+        self._waiting = {agent: row for row, agent in enumerate(self._waiting)}
+        self._written = len(kept)
+        self.padded_steps = 0
+
+    def sequence_starts(self) -> Array:
+        return np.flatnonzero(self.sequence[: len(self)])
+
+    def sample_starts(self, count: int, random: np.random.Generator) -> Array:
+        """Draw sequences uniformly, with replacement. There must be one."""
+        starts = np.empty(0, np.int64)
+        while len(starts) < count:
+            drawn = random.integers(len(self), size=2 * count * self._sequence_length)
+            starts = np.concatenate([starts, drawn[self.sequence[drawn] > 0]])
+        return starts[:count]
+
+    def unroll(self, starts: Array) -> tuple[Array, Array | None]:
+        """The rows of these sequences, and their lengths, which are None without memory."""
+        if not self.critic_memory.shape[1]:
+            return starts, None
+        lengths = np.maximum(self.sequence[starts], 1)  # a closing row stands alone
+        return walk(self.successor, starts, lengths), lengths
+
+    def state(self) -> dict[str, Array]:
+        """Views of all that `load` needs."""
+        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
+        return {**columns, "oldest": np.array((self._written - len(self)) % len(self.rows))}
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        """Fill an empty buffer with the newest saved rows that fit."""
+        saved = len(state["rows"])
+        order = np.roll(np.arange(saved), -int(state["oldest"]))[-len(self.rows) :]
+        for name in _COLUMNS:
+            column = getattr(self, name)
+            for start in range(0, len(order), 1024):  # in pieces, to spare a whole copy
+                piece = order[start : start + 1024]
+                column[start : start + len(piece)] = state[name][piece]
+        place = np.full(saved + 1, NO_ROW)  # the extra entry is for NO_ROW itself
+        place[order] = np.arange(len(order))
+        self._written = len(order)
+        self.successor[: len(order)] = place[self.successor[: len(order)]]
+        self.padded_steps = len(self.sequence_starts()) * self._sequence_length

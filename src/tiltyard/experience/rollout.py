@@ -1,0 +1,56 @@
+"""Closed trajectories on their way from a collector to a learner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiltyard.experience.rows import whole
+from tiltyard.specs import Array
+
+CUT, INTERRUPTED, TERMINAL = range(3)  # how a trajectory ends; only the first has a sequel
+
+TRAJECTORY = np.dtype(
+    [
+        ("agent", np.int64),  # unique among the run's living agents; reused after an episode
+        ("steps", np.int64),
+        ("ending", np.int64),
+        ("continues", np.bool_),  # its first row closed this agent's previous trajectory
+        # The totals of the episode so far, up to this trajectory's end:
+        ("episode_steps", np.int64),
+        ("episode_reward", np.float64),
+        ("episode_group_reward", np.float64),
+    ],
+    align=True,
+)
+
+
+@dataclass(slots=True)
+class Rollout:
+    rows: Array  # trajectory after trajectory: its steps, then the row that closes it
+    trajectories: Array  # of TRAJECTORY, in the order of closing
+
+    @property
+    def steps(self) -> int:
+        return len(self.rows) - len(self.trajectories)
+
+    @property
+    def is_step(self) -> Array:
+        """False for each closing row."""
+        mask = np.ones(len(self.rows), np.bool_)
+        mask[np.cumsum(self.trajectories["steps"] + 1) - 1] = False
+        return mask
+
+    @property
+    def episodes(self) -> Array:
+        """The trajectories that end an episode."""
+        ends: Array = self.trajectories[self.trajectories["ending"] != CUT]
+        return ends
+
+
+def join(rollouts: Sequence[Rollout]) -> Rollout:
+    if len(rollouts) == 1:
+        return rollouts[0]
+    rows = np.concatenate([whole(rollout.rows) for rollout in rollouts])
+    trajectories = np.concatenate([whole(rollout.trajectories) for rollout in rollouts])
+    return Rollout(rows.view(rollouts[0].rows.dtype), trajectories.view(TRAJECTORY))

@@ -1,0 +1,30 @@
+"""Advantages over linked rows, in which a row's successor always stands after it."""
+
+import numpy as np
+
+from tiltyard.maths.jit import kernel
+from tiltyard.specs import Array
+
+
+@kernel
+def generalized_advantages(
+    rewards: Array,  # [N, signals]
+    values: Array,  # [N, signals]
+    successor: Array,  # [N] the row to bootstrap from, or -1 for none
+    closes: Array,  # [N] bool: the last step of a trajectory
+    gammas: Array,  # [signals]
+    lambd: float,
+) -> Array:
+    """Schulman et al. 2016, eq. 16, summed within each trajectory: [N, signals]."""
+    advantages = np.empty_like(values)
+    for row in range(len(values) - 1, -1, -1):
+        following = successor[row]
+        for signal in range(len(gammas)):
+            future = 0.0
+            if following >= 0:
+                future = values[following, signal]
+                if not closes[row]:
+                    future += lambd * advantages[following, signal]
+            target = rewards[row, signal] + gammas[signal] * future
+            advantages[row, signal] = target - values[row, signal]
+    return advantages
