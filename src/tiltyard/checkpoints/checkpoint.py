@@ -1,0 +1,109 @@
+"""All that one behaviour needs to resume, and its form on disk. torch is imported on use."""
+
+import io
+import logging
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tiltyard.checkpoints import layout
+from tiltyard.checkpoints.seal import (
+    FORMAT_VERSION,
+    DamagedCheckpointError,
+    Seal,
+    read_sealed,
+    sealed,
+)
+from tiltyard.errors import CheckpointError
+from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    spec: BehaviorSpec
+    trainer_type: TrainerType
+    network_settings: NetworkSettings
+    lessons: dict[str, int]  # of the whole run
+    state: dict[str, Any]  # the learner's: nested tensors and plain data, and nothing of numpy's
+
+
+def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
+    import torch
+
+    lessons = {name: int(lesson) for name, lesson in checkpoint.lessons.items()}
+    seal = Seal(int(checkpoint.step), lessons, time.time())
+    content = {
+        "format_version": FORMAT_VERSION,
+        "step": seal.step,
+        "spec": asdict(checkpoint.spec),
+        "trainer_type": checkpoint.trainer_type.value,
+        "network_settings": checkpoint.network_settings.model_dump(mode="json"),
+        "lessons": lessons,
+        "state": checkpoint.state,
+    }
+    archive = io.BytesIO()
+    torch.save(content, archive)
+    archive.seek(0)
+    # Otherwise the mistake would show only on a resume, with every good checkpoint overwritten.
+    if unloadable := torch.serialization.get_unsafe_globals_in_checkpoint(archive):
+        raise TypeError(f"a checkpoint holds only tensors and plain data, not {unloadable}")
+    return sealed(archive.getvalue(), seal), seal
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Its tensors are on the CPU."""
+    import torch
+
+    archive, _ = read_sealed(path)
+    try:
+        content = torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
+        spec = content["spec"]
+        return Checkpoint(
+            step=content["step"],
+            spec=BehaviorSpec(
+                tuple(ObservationSpec(**observation) for observation in spec["observations"]),
+                ActionSpec(**spec["actions"]),
+            ),
+            trainer_type=TrainerType(content["trainer_type"]),
+            network_settings=NetworkSettings.model_validate(content["network_settings"]),
+            lessons=content["lessons"],
+            state=content["state"],
+        )
+    except Exception as error:  # torch.load has no exception class of its own
+        raise CheckpointError(
+            f"{path} is whole, but holds something that this tiltyard does not load "
+            f"({type(error).__name__}). Use the version that saved it, or a newer one."
+        ) from error
+
+
+def read_newest(directory: Path) -> Checkpoint | None:
+    """The newest whole checkpoint in a behaviour's folder, or None if it never had one."""
+    files, latest = layout.checkpoint_files(directory), directory / layout.LATEST
+    if not files:
+        return None
+    # checkpoint.pt wins whatever its age: users copy an older one over it to go back.
+    if latest in files and seal_if_whole(latest):
+        return read_checkpoint(latest)
+    whole = {path: seal for path in files if (seal := seal_if_whole(path))}
+    if not whole:
+        raise CheckpointError(
+            f"Every checkpoint in {directory} is damaged: {', '.join(p.name for p in files)}. "
+            "Restore one from a copy, or start afresh with a new --run-id."
+        )
+    path = max(whole, key=lambda path: (whole[path].saved_at, whole[path].step))
+    fault = "damaged" if latest in files else "missing"
+    logger.warning("%s is %s. Using %s, from step %d.", latest, fault, path.name, whole[path].step)
+    return read_checkpoint(path)
+
+
+def seal_if_whole(path: Path) -> Seal | None:
+    try:
+        return read_sealed(path)[1]
+    except DamagedCheckpointError:
+        return None

@@ -1,0 +1,100 @@
+"""Where a new run takes its first weights from: `initialize_from` and `init_path`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from tiltyard.checkpoints import layout
+from tiltyard.checkpoints.checkpoint import Checkpoint, read_checkpoint, read_newest, seal_if_whole
+from tiltyard.checkpoints.seal import read_sealed
+from tiltyard.errors import CheckpointError
+from tiltyard.settings.run import CheckpointSettings, RunSettings
+
+logger = logging.getLogger(__name__)
+
+
+def check_initial_sources(settings: RunSettings) -> None:
+    """Refuse a source that is missing or unusable, without torch and before a game starts."""
+    run = settings.checkpoint_settings
+    if run.resume:
+        return  # the run's own checkpoints come first, and the source may be long gone
+    if run.initialize_from is not None:
+        source = _source_run(run, run.initialize_from)
+        trained = [d for d in layout.behavior_dirs(source) if layout.checkpoint_files(d)]
+        if not trained:
+            raise CheckpointError(
+                f"Cannot initialise from {source}: there is no checkpoint in it. Give "
+                f"--initialize-from the id of a run in {run.results_dir} that has saved one."
+            )
+        for directory in trained:
+            seal_if_whole(layout.checkpoint_files(directory)[-1])  # raises for other formats
+        for name, behavior in settings.behaviors.items():
+            if behavior.init_path is None and not _has_checkpoint(source, name):
+                raise CheckpointError(
+                    f"Cannot initialise {name!r} from {source}, which has checkpoints only for "
+                    f"{', '.join(repr(d.name) for d in trained)}. Give the behaviour an "
+                    "init_path, or choose another run."
+                )
+    for name, behavior in settings.behaviors.items():
+        if behavior.init_path is not None:
+            read_sealed(_init_file(run, name, behavior.init_path))
+    shared = settings.default_settings.init_path if settings.default_settings else None
+    if shared is not None and not _is_in_source_run(run, shared):
+        read_sealed(_init_file(run, "default_settings", shared))
+
+
+def initial_checkpoint(settings: RunSettings, behavior: str) -> Checkpoint | None:
+    """The state to start from, at step 0 and with no lessons.
+
+    For a behaviour that has no checkpoint of its own: on a resume, that one comes first.
+    """
+    run, init_path = settings.checkpoint_settings, settings.for_behavior(behavior).init_path
+    checkpoint: Checkpoint | None
+    if init_path is not None:
+        source = _init_file(run, behavior, init_path)
+        checkpoint = read_checkpoint(source)
+    elif run.initialize_from is not None:
+        source = _source_run(run, run.initialize_from) / layout.file_name(behavior)
+        checkpoint = read_newest(source)
+    else:
+        return None
+    if checkpoint is None:
+        logger.warning("There is no checkpoint in %s, so %r starts untrained.", source, behavior)
+        return None
+    logger.info("Initializing from %s.", source)
+    return replace(checkpoint, step=0, lessons={})
+
+
+def _has_checkpoint(source: Path, behavior: str) -> bool:
+    return bool(layout.checkpoint_files(source / layout.file_name(behavior)))
+
+
+def _is_in_source_run(run: CheckpointSettings, init_path: str) -> bool:
+    return run.initialize_from is not None and Path(init_path).name == init_path
+
+
+def _source_run(run: CheckpointSettings, run_id: str) -> Path:
+    return _following_force(run, Path(run.results_dir, run_id))
+
+
+def _init_file(run: CheckpointSettings, behavior: str, init_path: str) -> Path:
+    path = Path(init_path)
+    if _is_in_source_run(run, init_path):
+        path = Path(run.results_dir, str(run.initialize_from), layout.file_name(behavior), path)
+    path = _following_force(run, path)
+    if not path.is_file():
+        raise CheckpointError(
+            f"Cannot initialise {behavior!r} from {path}: there is no such file. Give init_path "
+            "the path of a .pt checkpoint, or its bare name together with --initialize-from."
+        )
+    return path
+
+
+def _following_force(run: CheckpointSettings, path: Path) -> Path:
+    """A run may start from the one that it replaces, whose files --force has moved aside."""
+    own = run.run_folder.resolve()
+    if run.force and not run.inference and path.resolve().is_relative_to(own):
+        moved = run.run_folder / layout.REPLACED / path.resolve().relative_to(own)
+        if moved.exists():
+            return moved
+    return path

@@ -1,0 +1,95 @@
+"""`training_status.json`: the list of numbered checkpoints, and the lessons."""
+
+import json
+import logging
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from tiltyard import __version__
+from tiltyard.checkpoints.disk import explaining, write_json
+from tiltyard.checkpoints.seal import Seal
+
+logger = logging.getLogger(__name__)
+
+Entry = dict[str, Any]
+
+
+def entry(step: int, model: Path, state: Path, reward: float | None) -> Entry:
+    return {
+        "steps": step,
+        "file_path": str(model),
+        "reward": float(reward) if reward is not None and math.isfinite(reward) else None,
+        "creation_time": time.time(),
+        "auxillary_file_paths": [str(state)],  # spelt as ML-Agents does
+    }
+
+
+class TrainingStatus:
+    """Behaviours, parameters and `metadata` share the top level, and may share a name."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._sections: dict[str, dict[str, Any]] = {}
+
+    def read(self) -> None:
+        if not self._path.exists():
+            return
+        with explaining("read", self._path):
+            data = self._path.read_bytes()
+        try:
+            sections = json.loads(data)
+            for section in sections.values():
+                numbers = [listed["steps"] for listed in section.get("checkpoints", [])]
+                numbers.append(section.get("lesson_num", 0))
+                if not all(isinstance(number, int) and number >= 0 for number in numbers):
+                    raise ValueError("steps and lesson_num must be whole numbers from 0")
+            float(sections.get("metadata", {}).get("saved_at", 0))
+        except (ValueError, AttributeError, KeyError, TypeError) as error:
+            logger.warning(
+                "%s is damaged (%s). Lessons come from the checkpoints instead, and the numbered "
+                "checkpoints saved so far will not be pruned.",
+                self._path,
+                error,
+            )
+        else:
+            self._sections = sections
+
+    def write(self) -> None:
+        self._section("metadata").update(stats_format_version="0.3.0", tiltyard_version=__version__)
+        write_json(self._path, self._sections)
+
+    @property
+    def is_from_ml_agents(self) -> bool:
+        return "mlagents_version" in self._sections.get("metadata", {})
+
+    @property
+    def saved_at(self) -> float:
+        """The time of the checkpoint that the lessons came with."""
+        return float(self._sections.get("metadata", {}).get("saved_at", 0))
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        sections = self._sections.items()
+        return {name: keys["lesson_num"] for name, keys in sections if "lesson_num" in keys}
+
+    def take_lessons(self, seal: Seal) -> None:
+        self._section("metadata")["saved_at"] = seal.saved_at
+        for parameter, lesson in seal.lessons.items():
+            self._section(parameter)["lesson_num"] = lesson
+
+    def list_checkpoint(self, behavior: str, new: Entry, keep: int) -> list[int]:
+        """Return the steps of those that drop off the list. With `keep` at 0, none do."""
+        section = self._section(behavior)
+        entries = [old for old in section.get("checkpoints", []) if old["steps"] != new["steps"]]
+        entries.append(new)
+        surplus = max(len(entries) - keep, 0) if keep > 0 else 0
+        section["checkpoints"] = entries[surplus:]
+        return [old["steps"] for old in entries[:surplus]]
+
+    def set_final(self, behavior: str, final: Entry) -> None:
+        self._section(behavior)["final_checkpoint"] = final
+
+    def _section(self, name: str) -> dict[str, Any]:
+        return self._sections.setdefault(name, {})

@@ -1,0 +1,82 @@
+"""One behaviour's checkpoints, models and replay buffer in a run folder."""
+
+import logging
+from collections.abc import Mapping
+
+from tiltyard.checkpoints import layout
+from tiltyard.checkpoints.checkpoint import Checkpoint, encode, read_newest, seal_if_whole
+from tiltyard.checkpoints.disk import explaining, write_file
+from tiltyard.checkpoints.folder import RunFolder
+from tiltyard.checkpoints.replay import read_replay, write_replay
+from tiltyard.checkpoints.status import entry
+from tiltyard.specs import Array
+
+logger = logging.getLogger(__name__)
+
+
+class CheckpointStore:
+    """Every save writes checkpoint.pt first and the status last. Failures are CheckpointErrors."""
+
+    def __init__(self, folder: RunFolder, behavior: str, keep: int) -> None:
+        self._status = folder.status
+        self._directory = folder.behavior_dir(behavior)
+        self._behavior = behavior
+        self._keep = keep
+
+    def save_resumable(self, checkpoint: Checkpoint) -> None:
+        self._save_latest(checkpoint)
+        self._status.write()
+
+    def save_numbered(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+        self._save_pair(checkpoint, model, reward)
+        self._status.write()
+
+    def save_final(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+        self._save_pair(checkpoint, model, reward)
+        step, final = int(checkpoint.step), layout.final_model(self._directory)
+        write_file(final, model)
+        logger.info("Copied %s to %s.", layout.numbered(self._directory, step, ".onnx"), final)
+        state = layout.numbered(self._directory, step, ".pt")
+        self._status.set_final(self._behavior, entry(step, final, state, reward))
+        self._status.write()
+
+    def load(self) -> Checkpoint | None:
+        """The newest whole checkpoint, or None if the behaviour never had one."""
+        return read_newest(self._directory)
+
+    def save_replay(self, arrays: Mapping[str, Array]) -> None:
+        write_replay(self._directory / layout.REPLAY, arrays)
+
+    def load_replay(self) -> dict[str, Array] | None:
+        return read_replay(self._directory / layout.REPLAY)
+
+    def _save_latest(self, checkpoint: Checkpoint) -> bytes:
+        data, seal = encode(checkpoint)
+        latest = self._directory / layout.LATEST
+        # A copy, not a rename, so that checkpoint.pt exists at every moment.
+        with explaining("read", latest):
+            if latest.exists() and seal_if_whole(latest):
+                write_file(self._directory / layout.PREVIOUS, latest.read_bytes())
+        write_file(latest, data)
+        self._status.take_lessons(seal)
+        return data
+
+    def _save_pair(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+        step = int(checkpoint.step)
+        state_path = layout.numbered(self._directory, step, ".pt")
+        model_path = layout.numbered(self._directory, step, ".onnx")
+        write_file(state_path, self._save_latest(checkpoint))
+        write_file(model_path, model)
+        logger.info("Exported %s", model_path)
+        listed = entry(step, model_path, state_path, reward)
+        for old_step in self._status.list_checkpoint(self._behavior, listed, self._keep):
+            self._delete_pair(old_step)
+
+    def _delete_pair(self, step: int) -> None:
+        # By step, never by the listed paths, which may lead into the run that this is a copy of.
+        for suffix in (".pt", ".onnx"):
+            path = layout.numbered(self._directory, step, suffix)
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                logger.warning("Cannot delete the old checkpoint %s: %s.", path, error.strerror)

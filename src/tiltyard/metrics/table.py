@@ -1,0 +1,82 @@
+"""`stats.csv`: a row for each summary, and a column for each tag seen so far."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from tiltyard.metrics import tags
+from tiltyard.metrics.atomic import replacing
+
+_FIRST_COLUMNS = (tags.STEP, "Time Elapsed", tags.IS_TRAINING)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_MOST_UNWRITTEN_ROWS = 10_000
+
+_Row = Mapping[str, object]
+
+
+class StatsTable:
+    """Methods raise OSError. Rows that could not be written go out with the next one.
+
+    On Windows that happens whenever the file is open in Excel.
+    """
+
+    def __init__(self, directory: Path, step: int, resumed: bool) -> None:
+        self._path = directory / "stats.csv"
+        self._last_step = step if resumed else -1  # later rows in the file are void
+        self._columns: list[str] = []  # empty while the file needs rewriting
+        self._unwritten: deque[_Row] = deque(maxlen=_MOST_UNWRITTEN_ROWS)
+
+    def start(self) -> None:
+        """Drop the rows that this session supersedes."""
+        if self._path.exists():
+            self._rewrite()
+
+    def write(self, step: int, elapsed: float, training: bool, values: Mapping[str, float]) -> None:
+        row: dict[str, object] = dict(
+            zip(_FIRST_COLUMNS, (step, f"{elapsed:.3f}", int(training)), strict=True)
+        )
+        row |= {_heading(tag): f"{value:.9g}" for tag, value in values.items()}
+        self._unwritten.append(row)
+        columns, self._columns = self._columns, []
+        if row.keys() <= set(columns) and self._path.exists():
+            with self._path.open("ab") as stream:
+                stream.write(_encode(columns, [row]))
+            self._columns = columns
+        else:
+            self._rewrite()
+        self._unwritten.clear()
+        self._last_step = step
+
+    def _rewrite(self) -> None:
+        rows = [*self._valid_rows(), *self._unwritten]
+        columns = list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)]))
+        with replacing(self._path) as stream:
+            stream.write(_encode(columns, [{column: column for column in columns}, *rows]))
+        self._columns = columns
+
+    def _valid_rows(self) -> list[_Row]:
+        try:
+            text = self._path.read_text(encoding="utf-8-sig", errors="replace")
+        except FileNotFoundError:
+            return []
+        whole_lines = text[: text.rfind("\n") + 1].replace("\0", "")  # a crash tears the last
+        return [
+            {column: cell for column, cell in row.items() if column and cell}
+            for row in csv.DictReader(io.StringIO(whole_lines))
+            if (step := row.get(tags.STEP) or "").isdecimal() and int(step) <= self._last_step
+        ]
+
+
+def _heading(tag: str) -> str:
+    """A spreadsheet takes a cell that starts with an apostrophe as text."""
+    if tag.lstrip().startswith(_FORMULA_STARTS) or tag in (*_FIRST_COLUMNS, ""):
+        tag = f"'{tag}"
+    return tag.replace(";", ",")  # in many countries Excel would start a new cell there
+
+
+def _encode(columns: list[str], rows: Iterable[_Row]) -> bytes:
+    text = io.StringIO()
+    csv.DictWriter(text, columns, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

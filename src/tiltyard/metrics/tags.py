@@ -1,0 +1,40 @@
+"""The names of statistics, spelt as ML-Agents spells them so that curves can be compared."""
+
+CUMULATIVE_REWARD = "Environment/Cumulative Reward"
+GROUP_CUMULATIVE_REWARD = "Environment/Group Cumulative Reward"
+EPISODE_LENGTH = "Environment/Episode Length"
+
+ENTROPY = "Policy/Entropy"
+LEARNING_RATE = "Policy/Learning Rate"
+EPSILON = "Policy/Epsilon"
+BETA = "Policy/Beta"
+CONTINUOUS_ENTROPY_COEFF = "Policy/Continuous Entropy Coeff"
+DISCRETE_ENTROPY_COEFF = "Policy/Discrete Entropy Coeff"
+
+POLICY_LOSS = "Losses/Policy Loss"
+VALUE_LOSS = "Losses/Value Loss"
+Q1_LOSS = "Losses/Q1 Loss"
+Q2_LOSS = "Losses/Q2 Loss"
+
+ELO = "Self-play/ELO"
+
+# These two reach the gauges and stats.csv, but not TensorBoard.
+STEP = "Step"
+IS_TRAINING = "Is Training"
+
+
+def lesson_number(parameter: str) -> str:
+    return f"Environment/Lesson Number/{parameter}"
+
+
+def signal_reward(signal: str) -> str:
+    return f"Policy/{signal.capitalize()} Reward"
+
+
+def value_estimate(signal: str) -> str:
+    """The critic's mean value, as the on-policy trainers name it."""
+    return f"Policy/{signal.capitalize()} Value Estimate"
+
+
+def sac_value(signal: str) -> str:
+    return f"Policy/{signal.capitalize()} Value"
