@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tiltyard.cli.arguments import Arguments
 from tiltyard.errors import SettingsError
+from tiltyard.metrics.console import encodable
 from tiltyard.settings.problems import printable
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path
@@ -32,8 +33,7 @@ def run(settings: RunSettings, arguments: Arguments) -> None:
     for place, path in _missing_files(settings):
         logger.warning("%s: %s does not exist here.", place, printable(str(path)))
     result = json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings)
-    encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe cannot carry every name
-    print(result.encode(encoding, "backslashreplace").decode(encoding))
+    print(encodable(result, sys.stdout.encoding))
 
 
 def _summary(settings: RunSettings) -> str:

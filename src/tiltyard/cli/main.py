@@ -42,7 +42,7 @@ def _show(error: Exception, debug: bool) -> None:
         traceback.print_exception(error)
     if isinstance(error, TiltyardError):
         print(f"Error: {error}", file=sys.stderr)
-    elif _stdout_is_closed():  # as by `| head`
+    elif isinstance(error, BrokenPipeError) and _stdout_is_closed():  # as by `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     else:
         advice = "" if debug else "\nRun again with --debug to see where it happened."

@@ -1,13 +1,12 @@
 """`tiltyard train`."""
 
 from tiltyard.cli.arguments import Arguments
+from tiltyard.metrics.console import configure_logging
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.support import require_supported
 
 
 def start_logging(debug: bool) -> None:
-    from tiltyard.metrics.console import configure_logging  # --help and check do without it
-
     configure_logging(debug)
 
 

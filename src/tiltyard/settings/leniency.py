@@ -20,8 +20,6 @@ _IGNORE_UNKNOWN_KEYS = {
 # Earlier releases wrote these into configuration.yaml.
 _OBSOLETE = {
     (BEHAVIOR, "framework"),
-    (BEHAVIOR, "output_path"),
-    ("checkpoint_settings", "lesson"),
     (TOP, "curriculum"),
     (TOP, "parameter_randomization"),
 }

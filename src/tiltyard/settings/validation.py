@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from tiltyard.settings.keys import closest, cure_for_unknown
+from tiltyard.settings.keys import BEHAVIOR, KEYS, closest, cure_for_unknown
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import shown
 
@@ -46,13 +46,22 @@ def needs_keys(value: object) -> str:
 
 def _follows_from_another(error: ErrorDetails, errors: list[ErrorDetails]) -> bool:
     if error["type"] == "too_short":  # pydantic counts only the valid items
-        return any(other["loc"][: len(error["loc"]) + 1][:-1] == error["loc"] for other in errors)
+        here = error["loc"]
+        return any(other is not error and other["loc"][: len(here)] == here for other in errors)
     return error["type"] == "default_factory_not_called"
+
+
+def _is_a_behavior(value: object) -> bool:
+    return isinstance(value, dict) and "trainer_type" in value
 
 
 def _explain(error: ErrorDetails, path: KeyPath) -> str:
     value, context = error["input"], error.get("ctx", {})
     match error["type"]:
+        case "extra_forbidden" if len(path) == 1 and _is_a_behavior(value):
+            return "unknown key; if it names a behaviour, put it under `behaviors:`"
+        case "model_type" if path[:-1] == ("behaviors",) and path[-1] in KEYS[BEHAVIOR]:
+            return "this key must be indented below the behaviour's name"
         case "extra_forbidden":
             return f"unknown key; {cure_for_unknown(path)}"
         case "missing":
@@ -67,5 +76,6 @@ def _explain(error: ErrorDetails, path: KeyPath) -> str:
             question = f"; did you mean {guess}?" if guess else ""
             return f"{shown(value)} is not one of {', '.join(choices)}{question}"
         case kind if kind in _WANTED:
-            return f"give {_WANTED[kind].format(**context)}, not {shown(value)}"
+            bounds = {name: str(bound).removesuffix(".0") for name, bound in context.items()}
+            return f"give {_WANTED[kind].format(**bounds)}, not {shown(value)}"
     return error["msg"]
