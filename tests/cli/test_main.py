@@ -72,6 +72,11 @@ def test_check_finds_a_build_without_its_extension_and_starts_nothing(config, tm
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_check_lists_the_scenes_when_one_is_misspelt(config, capsys):
+    assert main(["check", config("behaviors: {}"), "--env=scene:bal"]) == 1
+    assert "ball, " in capsys.readouterr().err
+
+
 def test_train_hands_on_the_resolved_settings(config, training):
     path = config("behaviors: {Ball: {trainer_type: sac, network_settings: {memory: {}}}}")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tiltyard.envs.scenes.catalog import bundled_config, scene_of
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.run import SCENE_PREFIX, RunSettings
 
@@ -26,8 +27,6 @@ class Arguments:
         if not named.startswith(SCENE_PREFIX):
             source = None if self.config is None else Path(self.config).expanduser()
             return load_settings(source, self.overrides)
-
-        from tiltyard.envs.scenes.catalog import bundled_config, scene_of  # brings numpy
 
         name = named.removeprefix(SCENE_PREFIX)
         source = bundled_config(name)

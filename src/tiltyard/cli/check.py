@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.cli.arguments import Arguments
+from tiltyard.envs.scenes.catalog import SCENES
 from tiltyard.errors import SettingsError
 from tiltyard.metrics.console import encodable
 from tiltyard.settings.problems import printable
@@ -25,6 +26,8 @@ def start_logging(debug: bool) -> None:
 
 
 def run(settings: RunSettings, arguments: Arguments) -> None:
+    if (scene := settings.env_settings.scene) not in (None, *SCENES):
+        raise SettingsError(f"There is no scene {scene!r}. Choose one of: {', '.join(SCENES)}.")
     try:
         require_supported(settings)
     except SettingsError as refusal:

@@ -146,6 +146,7 @@ _SYNTAX_CURES = {
     "another document": "Remove the --- line, so that the file is one document.",
     "end of stream": "Close the quote.",
     "expected ','": "Close the bracket, and put commas between the items.",
+    "'`'": "Remove the ``` lines that were copied with the text.",
     "cannot start any token": "Put the value in quotes, or start a comment with #.",
 }
 

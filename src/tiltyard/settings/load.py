@@ -15,7 +15,7 @@ from tiltyard.settings.overrides import apply_overrides
 from tiltyard.settings.parameters import ParameterSettings, read_parameter
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.run import CheckpointSettings, RunSettings
-from tiltyard.settings.section import shown
+from tiltyard.settings.section import composed, shown
 from tiltyard.settings.validation import needs_keys, reporting
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _read_behaviors(
         elif isinstance(entry, dict) and isinstance(written_defaults, dict):
             entry = merge(written_defaults, entry)  # faulty defaults must not hide other problems
         with reporting(report, ("behaviors", name)):
-            behaviors[name] = BehaviorSettings.model_validate(entry)
+            behaviors[composed(name)] = BehaviorSettings.model_validate(entry)
     _drop_inherited_problems(report)
     return defaults, behaviors
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -12,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from tiltyard.settings.section import Choice, Float, Int, Section, Text
+from tiltyard.settings.section import Choice, Float, Int, Section, Text, composed
 
 
 class SamplerType(Choice):
@@ -102,8 +103,7 @@ def _read_sampler(written: Any) -> Sampler:
         return written
     if isinstance(written, dict):
         return WrittenSampler.model_validate(written).sampler_parameters
-    number = float(written) if isinstance(written, bool) else written
-    return ConstantSampler(value=TypeAdapter(Float).validate_python(number))
+    return ConstantSampler(value=TypeAdapter(Float).validate_python(written))
 
 
 def _write_sampler(sampler: Sampler) -> dict[str, Any]:
@@ -119,7 +119,9 @@ class Measure(Choice):
 
 
 class CompletionCriteria(Section):
-    behavior: Text = Field(description="The behaviour whose results count.")
+    behavior: Annotated[Text, AfterValidator(composed)] = Field(
+        description="The behaviour whose results count."
+    )
     measure: Measure = Field(Measure.REWARD, description="What must exceed the threshold.")
     threshold: Float = Field(0.0, description="A mean reward, or a share of max_steps.")
     min_lesson_length: Int = Field(0, ge=0, description="Finished episodes needed first.")

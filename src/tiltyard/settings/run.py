@@ -10,7 +10,7 @@ from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.parameters import ParameterSettings
 from tiltyard.settings.problems import dotted
-from tiltyard.settings.section import Choice, Float, Int, Section, Text, local_path
+from tiltyard.settings.section import Choice, Float, Int, Section, Text, composed, local_path
 
 SCENE_PREFIX = "scene:"
 _INT32 = 2**31
@@ -98,8 +98,8 @@ class EnvSettings(Section):
 
 
 class EngineSettings(Section):
-    width: Int = Field(84, gt=0, lt=_INT32, description="The player's window width.")
-    height: Int = Field(84, gt=0, lt=_INT32, description="The player's window height.")
+    width: Int = Field(84, ge=-1, lt=_INT32, description="The player's window width.")
+    height: Int = Field(84, ge=-1, lt=_INT32, description="The player's window height.")
     quality_level: Int = Field(5, ge=-1, lt=_INT32, description="Unity's quality level.")
     time_scale: Float = Field(20.0, ge=0, lt=_INT32, description="The speed of the simulation.")
     target_frame_rate: Int = Field(-1, ge=-1, lt=_INT32, description="A cap; -1 is none.")
@@ -153,7 +153,7 @@ class RunSettings(Section):
         return defaults | {dotted(("behaviors", n)): each for n, each in self.behaviors.items()}
 
     def for_behavior(self, name: str) -> BehaviorSettings:
-        settings = self.behaviors.get(name, self.default_settings)
+        settings = self.behaviors.get(composed(name), self.default_settings)
         if settings is None:
             listed = ", ".join(map(repr, self.behaviors)) or "none"
             raise SettingsError(

@@ -3,6 +3,7 @@
 import math
 import os
 import reprlib
+import unicodedata
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -38,6 +39,11 @@ def local_path(written: str) -> Path:
     return Path(written.replace("\\", "/"))
 
 
+def composed(name: str) -> str:
+    """A behaviour's name with its accents as typed: macOS's file names split them off."""
+    return unicodedata.normalize("NFC", name)
+
+
 def _number(value: object) -> float | int:
     # YAML 1.1 reads 3e-4 and 1e6 as text, and users mean numbers.
     if isinstance(value, str):
@@ -49,11 +55,11 @@ def _number(value: object) -> float | int:
             raise ValueError(f"{shown(value)} is not a number") from None
     if value is None:
         raise ValueError("it has no value; give a number, or remove the key to get the default")
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if not isinstance(value, int | float):
         raise ValueError(f"{shown(value)} is not a number")
     if abs(value) > 1e300 or math.isnan(value):
         raise ValueError(f"{shown(value)} is not a finite number")
-    return value
+    return int(value) if isinstance(value, bool) else value
 
 
 def _whole_number(value: object) -> int:
