@@ -55,6 +55,7 @@ class Buffer:
         steps = rollout.trajectories["steps"]
         closing = np.cumsum(steps + 1) - 1
         first = closing - steps
+        before = self._written
         serials, heads = self._number(rollout, first, closing)
 
         position = np.arange(len(serials)) - np.repeat(first, steps + 1)
@@ -73,9 +74,9 @@ class Buffer:
             self.successor[places] = successor[chosen]
             self.closes[places] = remaining[chosen] == 1
             self.sequence[places] = sequence[chosen]
-        self.critic_memory[serials[first[~rollout.trajectories["continues"]]] % capacity] = 0
-        beginnings: Array = serials[heads[fits[heads]]] % capacity
-        return beginnings
+        beginnings: Array = serials[heads[fits[heads]]]
+        self.critic_memory[beginnings[beginnings >= before] % capacity] = 0
+        return beginnings % capacity
 
     def _number(self, rollout: Rollout, first: Array, closing: Array) -> tuple[Array, Array]:
         """Each row's serial number, or NO_ROW; and the first rows that follow none of these."""

@@ -1,5 +1,6 @@
 """A stack of dense layers over flat parameter memory: BLAS, and one pass between products."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class Layout(NamedTuple):
     @property
     def weights(self) -> int:
         return int((self.layers[:, 2] * self.layers[:, 3]).sum())
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """A stack's input: a fresh array, so of the one kind that the kernels are compiled for."""
+    return np.concatenate(parts, axis=1)
 
 
 class DenseStack:

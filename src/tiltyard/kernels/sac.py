@@ -15,7 +15,7 @@ from tiltyard.specs import Array
 
 @kernel
 def squashed_sample(head: Array, noise: Array, actions: Array, log_prob: Array) -> None:
-    """Fill `actions` [N, A] and their summed `log_prob` [N]."""
+    """Fill `actions` [N, A] and the first column of `log_prob` with their summed log-probability."""
     rows, size = noise.shape
     for row in range(rows):
         total = 0.0
@@ -26,7 +26,7 @@ def squashed_sample(head: Array, noise: Array, actions: Array, log_prob: Array) 
             actions[row, i] = math.copysign((1 - decay) / (1 + decay), value)
             log_slope = 2 * (math.log(2 / (1 + decay)) - abs(value))  # log(1 - tanh**2)
             total += -0.5 * noise[row, i] ** 2 - spread - HALF_LOG_TWO_PI - log_slope
-        log_prob[row] = total
+        log_prob[row, 0] = total
 
 
 @kernel

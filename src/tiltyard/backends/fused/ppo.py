@@ -1,0 +1,105 @@
+"""PPO's gradient for dense networks."""
+
+from functools import partial
+
+import numpy as np
+
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.models import PPOModel, layout_of, span_of
+from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
+from tiltyard.kernels import ppo
+from tiltyard.kernels.actions import branch_log_probs
+from tiltyard.kernels.dense import DenseStack, joined
+from tiltyard.specs import Array
+
+
+class _Shard:
+    """Some of a minibatch's rows, with a gradient of their own."""
+
+    def __init__(self, model: PPOModel, gradient: Array) -> None:
+        values = model.flat.values.numpy()
+        settings = model.actor.settings
+        self.gradient = gradient
+        # On a shared body, the two halves would overwrite each other's gradient.
+        self.critic_gradient = np.zeros_like(gradient) if model.shared_critic else gradient
+        self.actor = DenseStack(values, layout_of(model.actor, settings))
+        self.critic = DenseStack(values, layout_of(model.critic, settings))
+        self._edges = model.actor.spec.actions.branch_edges
+        self._log_sigma = values[span_of(model.actor.log_sigma)]
+        self._log_sigma_gradient = gradient[span_of(model.actor.log_sigma)]
+
+    def learn_policy(
+        self, inputs: Array, batch: PPOBatch, rows: slice, epsilon: float, beta: float
+    ) -> float:
+        head = self.actor.forward(inputs[rows])
+        head_gradient = np.empty_like(head)
+        shared = (batch.log_prob[rows], batch.advantage[rows], epsilon, beta, 1 / len(inputs))
+        loss = 0.0
+        if len(self._log_sigma):
+            loss += ppo.continuous_policy_gradient(
+                head,
+                self._log_sigma,
+                batch.continuous[rows],
+                *shared,
+                head_gradient,
+                self._log_sigma_gradient,
+            )
+        if len(self._edges) > 1:
+            allowed = batch.allowed[rows]
+            log_probs = branch_log_probs(head, allowed, self._edges)
+            loss += ppo.discrete_policy_gradient(
+                log_probs, allowed, self._edges, batch.discrete[rows], *shared, head_gradient
+            )
+        self.actor.backward(head_gradient, self.gradient)
+        return loss
+
+    def learn_values(self, inputs: Array, returns: Array, rows: slice) -> float:
+        error = self.critic.forward(inputs[rows])
+        error -= returns[rows]
+        loss = float(np.vdot(error, error)) / returns.size
+        error *= 1 / returns.size
+        self.critic.backward(error, self.critic_gradient)
+        return loss
+
+
+class FusedPPO:
+    """The actor and the critic each take a lane. With more lanes, the rows are split as well."""
+
+    def __init__(self, model: PPOModel, batch_size: int, lanes: Lanes) -> None:
+        gradient = model.flat.gradient.numpy()
+        work = 2 * batch_size * layout_of(model.actor, model.actor.settings).weights
+        count = lanes.count_for(work)
+        self._lanes = lanes
+        self._together = count > 1
+        self._shards = [_Shard(model, gradient)]
+        self._shards += [_Shard(model, np.zeros_like(gradient)) for _ in range(count // 2 - 1)]
+        self._others = [shard.gradient for shard in self._shards[1:]]
+        self._critic_only = slice(0)
+        if model.shared_critic:
+            self._others += [shard.critic_gradient for shard in self._shards]
+            self._critic_only = span_of(model.critic.head)
+        self._policy_loss = self._value_loss = 0.0
+
+    def values(self, sequences: Sequences) -> tuple[Array, None]:
+        return self._shards[0].critic.forward(joined(sequences.observations)), None
+
+    def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
+        inputs = joined(batch.sequences.observations)
+        tasks = []
+        size, count = len(inputs), len(self._shards)
+        for index, shard in enumerate(self._shards):
+            rows = slice(size * index // count, size * (index + 1) // count)
+            tasks.append(partial(shard.learn_policy, inputs, batch, rows, epsilon, beta))
+            tasks.append(partial(shard.learn_values, inputs, batch.returns, rows))
+        total = self._shards[0].gradient
+        total[self._critic_only] = 0
+        losses = self._lanes.run(tasks, self._together)
+        for gradient in self._others:
+            total += gradient
+        self._policy_loss += abs(sum(losses[::2]))
+        self._value_loss += sum(losses[1::2])
+
+    def take_losses(self) -> PPOLosses:
+        losses = PPOLosses(self._policy_loss, self._value_loss)
+        self._policy_loss = self._value_loss = 0.0
+        return losses

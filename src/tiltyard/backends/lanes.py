@@ -1,0 +1,31 @@
+"""Running the independent parts of a gradient side by side."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Waking a thread takes about as long as this many multiply-adds of a forward pass, with the
+# backward pass that goes with them.
+_WORTH_A_THREAD = 3_000_000
+
+
+class Lanes:
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+        self._threads = ThreadPoolExecutor(max(cores - 1, 1), "tiltyard-lane")
+
+    def count_for(self, multiply_adds: int) -> int:
+        """How many lanes this much work deserves."""
+        return max(min(self.cores, multiply_adds // _WORTH_A_THREAD), 1)
+
+    def run(self, tasks: Sequence[Callable[[], T]], together: bool) -> list[T]:
+        """The tasks must release the interpreter lock for most of their time."""
+        if not together:
+            return [task() for task in tasks]
+        others = [self._threads.submit(task) for task in tasks[1:]]
+        return [tasks[0](), *(future.result() for future in others)]
+
+    def close(self) -> None:
+        self._threads.shutdown()

@@ -1,0 +1,127 @@
+"""Each algorithm's networks, in flat memory that both back ends work in."""
+
+import copy
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tiltyard.kernels.dense import Layout
+from tiltyard.networks.flat import FlatParameters
+from tiltyard.networks.network import Actor, Network, value_head, value_network
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.specs import Array, BehaviorSpec
+
+
+class Model:
+    """The actor's parameters come first in `flat`, so collectors get one slice of it."""
+
+    def __init__(self, actor: Actor, others: Mapping[str, nn.Module], device: torch.device) -> None:
+        self.actor = actor
+        self.device = device
+        self._trained = nn.ModuleDict({"actor": actor, **others}).to(device)
+        self.flat = FlatParameters([self._trained])
+        self.adam_mean = torch.zeros_like(self.flat.values)
+        self.adam_square = torch.zeros_like(self.flat.values)
+        self.adam_steps = torch.zeros((), device=device)
+
+    def actor_weights(self) -> Array:
+        return self.flat.values[span_of(self.actor)].cpu().numpy().copy()
+
+    def weights(self) -> dict[str, Tensor]:
+        """Views of all that a new run may start from, by parameter name."""
+        return self._by_name(self.flat.values)
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """Views of what a resume needs as well."""
+        return {
+            "steps": self.adam_steps,
+            **{f"mean.{name}": part for name, part in self._by_name(self.adam_mean).items()},
+            **{f"square.{name}": part for name, part in self._by_name(self.adam_square).items()},
+        }
+
+    def _by_name(self, flat: Tensor) -> dict[str, Tensor]:
+        return {
+            name: flat[span_of(parameter)].view(parameter.shape)
+            for name, parameter in self._trained.named_parameters()
+        }
+
+
+class PPOModel(Model):
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        signals: int,
+        shared_critic: bool,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        actor = Actor(spec, settings, generator, squashed=False)
+        self.shared_critic = shared_critic
+        if shared_critic:
+            self.critic = Network(actor.body, value_head(actor.body.width, signals, generator))
+        else:
+            self.critic = value_network(spec.observations, settings, signals, generator)
+        super().__init__(actor, {"critic": self.critic}, device)
+
+
+class SACModel(Model):
+    """The early form of SAC, as in ML-Agents: V has a target network, and Q has none."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        signals: int,
+        init_entcoef: float,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        actions = spec.actions
+        actor = Actor(spec, settings, generator, squashed=True)
+        outputs = signals * max(actions.choices, 1)
+        self.q1, self.q2 = (
+            value_network(spec.observations, settings, outputs, generator, actions.continuous)
+            for _ in range(2)
+        )
+        self.critic = value_network(spec.observations, settings, signals, generator)
+        self.target = copy.deepcopy(self.critic).to(device).requires_grad_(False)
+        self.target_flat = FlatParameters([self.target])
+        self.signals = signals
+
+        # Entropy is tuned for all continuous actions together, then for each branch.
+        branches = len(actions.branches)
+        self.target_entropy: Array = np.array(
+            [-actions.continuous, *(0.2 * math.log(size) for size in actions.branches)], np.float32
+        )
+        self.entropy_shares: Array = np.array([1.0] + [1 / max(branches, 1)] * branches, np.float32)
+        entropy = nn.ParameterDict(
+            {"log_coefficients": nn.Parameter(torch.full((1 + branches,), math.log(init_entcoef)))}
+        )
+        others = {"q1": self.q1, "q2": self.q2, "critic": self.critic, "entropy": entropy}
+        super().__init__(actor, others, device)
+        self.log_coefficients: Tensor = entropy["log_coefficients"]
+
+    def weights(self) -> dict[str, Tensor]:
+        target = {f"target.{name}": part.data for name, part in self.target.named_parameters()}
+        return {**super().weights(), **target}
+
+
+def span_of(owner: nn.Module | Tensor) -> slice:
+    """Where a parameter, or a module's adjoining parameters, lie in their flat memory."""
+    parts = [owner] if isinstance(owner, Tensor) else list(owner.parameters())
+    start = int(parts[0].storage_offset())
+    return slice(start, start + sum(part.numel() for part in parts))
+
+
+def layout_of(network: Network, settings: NetworkSettings) -> Layout:
+    """For a dense network only."""
+    layers = [
+        (span_of(layer.weight).start, span_of(layer.bias).start, *reversed(layer.weight.shape))
+        for layer in network.modules()
+        if isinstance(layer, nn.Linear)
+    ]
+    return Layout(np.array(layers, np.int64), settings.activation)
