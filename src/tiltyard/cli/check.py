@@ -36,7 +36,10 @@ def run(settings: RunSettings, arguments: Arguments) -> None:
     for place, path in _missing_files(settings):
         logger.warning("%s: %s does not exist here.", place, printable(str(path)))
     result = json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings)
-    print(encodable(result, sys.stdout.encoding))
+    try:
+        print(encodable(result, sys.stdout.encoding), flush=True)
+    except BrokenPipeError:  # as from `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _summary(settings: RunSettings) -> str:

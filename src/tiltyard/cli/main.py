@@ -1,6 +1,5 @@
 """The `tiltyard` command: its exit statuses, and how its failures are shown."""
 
-import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -26,7 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             debug = True
             command.start_logging(debug)
         command.run(settings, arguments)
-        sys.stdout.flush()
     except SystemExit as leaving:  # argparse, after --help or a usage error
         return leaving.code if isinstance(leaving.code, int) else 1
     except KeyboardInterrupt:
@@ -42,16 +40,6 @@ def _show(error: Exception, debug: bool) -> None:
         traceback.print_exception(error)
     if isinstance(error, TiltyardError):
         print(f"Error: {error}", file=sys.stderr)
-    elif isinstance(error, BrokenPipeError) and _stdout_is_closed():  # as by `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     else:
         advice = "" if debug else "\nRun again with --debug to see where it happened."
         print(f"Unexpected {type(error).__name__}: {error}{advice}", file=sys.stderr)
-
-
-def _stdout_is_closed() -> bool:
-    try:
-        sys.stdout.flush()
-    except OSError:
-        return True
-    return False

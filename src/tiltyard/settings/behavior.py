@@ -17,44 +17,57 @@ from tiltyard.settings.section import Float, Int, Section, Text
 
 class CloningSettings(Section):
     demo_path: Text = Field(description="A .demo file, or a folder of them.")
-    steps: Int = Field(0, ge=0, description="Steps over which cloning fades out; 0 is never.")
-    strength: Float = Field(1.0, description="A factor on the learning rate.")
-    samples_per_update: Int = Field(0, ge=0, description="Samples per epoch; 0 is all.")
-    num_epoch: Int | None = Field(None, description="Passes per update; 3 if absent.")
-    batch_size: Int | None = Field(None, description="The trainer's batch_size if absent.")
+    steps: Int = Field(
+        default=0, ge=0, description="Steps over which cloning fades out; 0 is never."
+    )
+    strength: Float = Field(default=1.0, description="A factor on the learning rate.")
+    samples_per_update: Int = Field(default=0, ge=0, description="Samples per epoch; 0 is all.")
+    num_epoch: Int | None = Field(default=None, description="Passes per update; 3 if absent.")
+    batch_size: Int | None = Field(default=None, description="The trainer's batch_size if absent.")
 
 
 class SelfPlaySettings(Section):
-    save_steps: Int = Field(20000, gt=0, description="Steps between snapshots.")
+    save_steps: Int = Field(default=20000, gt=0, description="Steps between snapshots.")
     team_change: Int = Field(
         default_factory=lambda keys: 5 * keys.get("save_steps", 0),
         description="Steps between changes of the learning team; 5 x save_steps if absent.",
     )
-    swap_steps: Int = Field(2000, gt=0, description="Opponent steps between opponent swaps.")
-    window: Int = Field(10, gt=0, description="Snapshots kept.")
-    play_against_latest_model_ratio: Float = Field(
-        0.5, description="The chance of facing the current policy."
+    swap_steps: Int = Field(
+        default=2000, gt=0, description="Opponent steps between opponent swaps."
     )
-    initial_elo: Float = Field(1200.0, description="The starting rating.")
+    window: Int = Field(default=10, gt=0, description="Snapshots kept.")
+    play_against_latest_model_ratio: Float = Field(
+        default=0.5, description="The chance of facing the current policy."
+    )
+    initial_elo: Float = Field(default=1200.0, description="The starting rating.")
 
 
 class BehaviorSettings(Section):
-    trainer_type: TrainerType = Field(TrainerType.PPO, description="The algorithm.")
-    hyperparameters: Hyperparameters = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    trainer_type: TrainerType = Field(default=TrainerType.PPO, description="The algorithm.")
+    hyperparameters: Hyperparameters = Field(default_factory=dict, validate_default=True)
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignal())
-    max_steps: Int = Field(500000, ge=0, description="Steps to train; the length of schedules.")
-    time_horizon: Int = Field(64, gt=0, description="The longest piece of one agent's episode.")
-    summary_freq: Int = Field(50000, gt=0, description="Steps between summaries.")
-    keep_checkpoints: Int = Field(5, description="Numbered checkpoints kept; 0 keeps all.")
+    max_steps: Int = Field(
+        default=500000, ge=0, description="Steps to train; the length of schedules."
+    )
+    time_horizon: Int = Field(
+        default=64, gt=0, description="The longest piece of one agent's episode."
+    )
+    summary_freq: Int = Field(default=50000, gt=0, description="Steps between summaries.")
+    keep_checkpoints: Int = Field(default=5, description="Numbered checkpoints kept; 0 keeps all.")
     even_checkpoints: bool = Field(
-        False, description="Spread keep_checkpoints checkpoints evenly over max_steps."
+        default=False, description="Spread keep_checkpoints checkpoints evenly over max_steps."
     )
     checkpoint_interval: Int = Field(
-        500000, gt=0, validate_default=True, description="Steps between numbered checkpoints."
+        default=500000,
+        gt=0,
+        validate_default=True,
+        description="Steps between numbered checkpoints.",
     )
-    init_path: Text | None = Field(None, description="A checkpoint to take first weights from.")
-    threaded: bool = Field(False, description="Let the game play on during an update.")
+    init_path: Text | None = Field(
+        default=None, description="A checkpoint to take first weights from."
+    )
+    threaded: bool = Field(default=False, description="Let the game play on during an update.")
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: CloningSettings | None = None
 

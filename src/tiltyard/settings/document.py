@@ -50,7 +50,7 @@ class _Reader(yaml.SafeLoader):
         self._open_nodes = self._composed = self._expanded = 0
         self._repeats: set[yaml.Node] = set()
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self._open_nodes += 1
         self._composed += 1
         self._require_limits(self._open_nodes, self._composed, self.line + 1)

@@ -19,24 +19,28 @@ class Schedule(Choice):
 
 
 class OnPolicySettings(Section):
-    batch_size: Int = Field(1024, gt=0, description="Steps per gradient step.")
-    buffer_size: Int = Field(10240, gt=0, description="Steps collected before each update.")
-    learning_rate: Float = Field(3e-4, ge=0, description="Adam's starting rate.")
-    beta: Float = Field(0.005, description="The weight of the entropy bonus.")
-    epsilon: Float = Field(0.2, ge=0, description="How far a probability ratio may move from 1.")
-    lambd: Float = Field(0.95, ge=0, le=1, description="The lambda of the advantage estimate.")
-    num_epoch: Int = Field(3, gt=0, description="Passes over the buffer in each update.")
+    batch_size: Int = Field(default=1024, gt=0, description="Steps per gradient step.")
+    buffer_size: Int = Field(default=10240, gt=0, description="Steps collected before each update.")
+    learning_rate: Float = Field(default=3e-4, ge=0, description="Adam's starting rate.")
+    beta: Float = Field(default=0.005, description="The weight of the entropy bonus.")
+    epsilon: Float = Field(
+        default=0.2, ge=0, description="How far a probability ratio may move from 1."
+    )
+    lambd: Float = Field(
+        default=0.95, ge=0, le=1, description="The lambda of the advantage estimate."
+    )
+    num_epoch: Int = Field(default=3, gt=0, description="Passes over the buffer in each update.")
     learning_rate_schedule: Schedule = Field(
-        Schedule.LINEAR, description="Whether the rate falls towards zero at max_steps."
+        default=Schedule.LINEAR, description="Whether the rate falls towards zero at max_steps."
     )
     beta_schedule: Schedule = Field(
-        Schedule.LINEAR, description="The same for beta; follows learning_rate_schedule."
+        default=Schedule.LINEAR, description="The same for beta; follows learning_rate_schedule."
     )
     epsilon_schedule: Schedule = Field(
-        Schedule.LINEAR, description="The same for epsilon; follows learning_rate_schedule."
+        default=Schedule.LINEAR, description="The same for epsilon; follows learning_rate_schedule."
     )
     max_grad_norm: Float | None = Field(
-        None, gt=0, description="Scale each gradient down to at most this length."
+        default=None, gt=0, description="Scale each gradient down to at most this length."
     )
 
     @model_validator(mode="before")
@@ -50,7 +54,9 @@ class OnPolicySettings(Section):
 
 
 class PPOSettings(OnPolicySettings):
-    shared_critic: bool = Field(False, description="Put the value heads on the actor's body.")
+    shared_critic: bool = Field(
+        default=False, description="Put the value heads on the actor's body."
+    )
 
 
 class POCASettings(OnPolicySettings):
@@ -58,23 +64,25 @@ class POCASettings(OnPolicySettings):
 
 
 class SACSettings(Section):
-    batch_size: Int = Field(128, gt=0, description="Steps per gradient step.")
-    buffer_size: Int = Field(50000, gt=0, description="Steps that the replay buffer holds.")
-    learning_rate: Float = Field(3e-4, ge=0, description="Adam's starting rate.")
+    batch_size: Int = Field(default=128, gt=0, description="Steps per gradient step.")
+    buffer_size: Int = Field(default=50000, gt=0, description="Steps that the replay buffer holds.")
+    learning_rate: Float = Field(default=3e-4, ge=0, description="Adam's starting rate.")
     learning_rate_schedule: Schedule = Field(
-        Schedule.CONSTANT, description="Whether the rate falls towards zero at max_steps."
+        default=Schedule.CONSTANT, description="Whether the rate falls towards zero at max_steps."
     )
-    buffer_init_steps: Int = Field(0, ge=0, description="Steps before the first update.")
-    tau: Float = Field(0.005, ge=0, le=1, description="How fast the target network follows.")
-    steps_per_update: Float = Field(1.0, gt=0, description="Agent steps per gradient step.")
+    buffer_init_steps: Int = Field(default=0, ge=0, description="Steps before the first update.")
+    tau: Float = Field(
+        default=0.005, ge=0, le=1, description="How fast the target network follows."
+    )
+    steps_per_update: Float = Field(default=1.0, gt=0, description="Agent steps per gradient step.")
     reward_signal_steps_per_update: Float = Field(
         default_factory=lambda keys: keys.get("steps_per_update", 1.0),
         gt=0,
         description="The same for reward models; follows steps_per_update.",
     )
-    init_entcoef: Float = Field(1.0, gt=0, description="The starting entropy coefficient.")
+    init_entcoef: Float = Field(default=1.0, gt=0, description="The starting entropy coefficient.")
     save_replay_buffer: bool = Field(
-        False, description="Save the replay buffer, and load it on a resume."
+        default=False, description="Save the replay buffer, and load it on a resume."
     )
 
 

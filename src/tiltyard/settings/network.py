@@ -27,27 +27,36 @@ class Activation(Choice):
 
 
 class MemorySettings(Section):
-    sequence_length: Int = Field(64, gt=0, description="Steps in one training sequence.")
+    sequence_length: Int = Field(default=64, gt=0, description="Steps in one training sequence.")
     memory_size: Int = Field(
-        128, gt=0, multiple_of=2, description="The LSTM's hidden size plus its cell size."
+        default=128, gt=0, multiple_of=2, description="The LSTM's hidden size plus its cell size."
     )
 
 
 class NetworkSettings(Section):
-    normalize: bool = Field(False, description="Normalise vector observations as they come.")
+    normalize: bool = Field(
+        default=False, description="Normalise vector observations as they come."
+    )
     hidden_units: PositiveInt | tuple[PositiveInt, ...] = Field(
-        128, description="The width of every hidden layer, or a list with each layer's width."
+        default=128,
+        description="The width of every hidden layer, or a list with each layer's width.",
     )
     num_layers: Int = Field(
-        2, ge=0, description="Hidden layers; 0 still builds one. A list of widths overrides it."
+        default=2,
+        ge=0,
+        description="Hidden layers; 0 still builds one. A list of widths overrides it.",
     )
-    activation: Activation = Field(Activation.SWISH, description="What follows a hidden layer.")
-    vis_encode_type: VisualEncoder = Field(VisualEncoder.SIMPLE, description="The image encoder.")
+    activation: Activation = Field(
+        default=Activation.SWISH, description="What follows a hidden layer."
+    )
+    vis_encode_type: VisualEncoder = Field(
+        default=VisualEncoder.SIMPLE, description="The image encoder."
+    )
     goal_conditioning_type: GoalConditioning = Field(
-        GoalConditioning.HYPER, description="Whether goal signals drive a hypernetwork."
+        default=GoalConditioning.HYPER, description="Whether goal signals drive a hypernetwork."
     )
-    memory: MemorySettings | None = Field(None, description="Turns the LSTM on.")
-    deterministic: bool = Field(False, description="Act without sampling.")
+    memory: MemorySettings | None = Field(default=None, description="Turns the LSTM on.")
+    deterministic: bool = Field(default=False, description="Act without sampling.")
 
     @field_validator("hidden_units", mode="before")
     @classmethod

@@ -25,7 +25,9 @@ class SamplerType(Choice):
 
 class _Sampler(Section):
     sampler_type: ClassVar[SamplerType]
-    seed: Int = Field(-1, ge=-(2**31), lt=2**31, description="-1 derives it from the run's seed.")
+    seed: Int = Field(
+        default=-1, ge=-(2**31), lt=2**31, description="-1 derives it from the run's seed."
+    )
 
 
 class ConstantSampler(_Sampler):
@@ -61,7 +63,7 @@ class GaussianSampler(_Sampler):
 
 class MultiRangeSampler(_Sampler):
     sampler_type = SamplerType.MULTI_RANGE
-    intervals: tuple[tuple[Float, Float], ...] = Field(((0.0, 1.0),), min_length=1)
+    intervals: tuple[tuple[Float, Float], ...] = Field(default=((0.0, 1.0),), min_length=1)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -122,11 +124,11 @@ class CompletionCriteria(Section):
     behavior: Annotated[Text, AfterValidator(composed)] = Field(
         description="The behaviour whose results count."
     )
-    measure: Measure = Field(Measure.REWARD, description="What must exceed the threshold.")
-    threshold: Float = Field(0.0, description="A mean reward, or a share of max_steps.")
-    min_lesson_length: Int = Field(0, ge=0, description="Finished episodes needed first.")
-    signal_smoothing: bool = Field(True, description="Smooth the reward measure.")
-    require_reset: bool = Field(False, description="Reset the game when this lesson ends.")
+    measure: Measure = Field(default=Measure.REWARD, description="What must exceed the threshold.")
+    threshold: Float = Field(default=0.0, description="A mean reward, or a share of max_steps.")
+    min_lesson_length: Int = Field(default=0, ge=0, description="Finished episodes needed first.")
+    signal_smoothing: bool = Field(default=True, description="Smooth the reward measure.")
+    require_reset: bool = Field(default=False, description="Reset the game when this lesson ends.")
 
     @model_validator(mode="after")
     def _progress_is_a_share(self) -> Self:

@@ -15,16 +15,19 @@ from tiltyard.settings.section import Float, Int, Section, Text
 
 
 class RewardSignal(Section):
-    gamma: Float = Field(0.99, ge=0, le=1, description="The discount of this stream.")
-    strength: Float = Field(1.0, description="A factor on its rewards.")
+    gamma: Float = Field(default=0.99, ge=0, le=1, description="The discount of this stream.")
+    strength: Float = Field(default=1.0, description="A factor on its rewards.")
     network_settings: NetworkSettings = Field(
-        NetworkSettings(), description="The signal's own encoder; extrinsic has no use for it."
+        default=NetworkSettings(),
+        description="The signal's own encoder; extrinsic has no use for it.",
     )
 
 
 class LearnedSignal(RewardSignal):
-    learning_rate: Float = Field(3e-4, ge=0, description="The constant rate of its model.")
-    encoding_size: Int | None = Field(None, gt=0, description="An old name of hidden_units.")
+    learning_rate: Float = Field(default=3e-4, ge=0, description="The constant rate of its model.")
+    encoding_size: Int | None = Field(
+        default=None, gt=0, description="An old name of hidden_units."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -35,13 +38,15 @@ class LearnedSignal(RewardSignal):
 
 
 class RNDSignal(LearnedSignal):
-    learning_rate: Float = Field(1e-4, ge=0, description="The constant rate of its model.")
+    learning_rate: Float = Field(default=1e-4, ge=0, description="The constant rate of its model.")
 
 
 class GAILSignal(LearnedSignal):
     demo_path: Text = Field(description="A .demo file, or a folder of them.")
-    use_actions: bool = Field(False, description="The discriminator also sees actions.")
-    use_vail: bool = Field(False, description="Give the discriminator a variational bottleneck.")
+    use_actions: bool = Field(default=False, description="The discriminator also sees actions.")
+    use_vail: bool = Field(
+        default=False, description="Give the discriminator a variational bottleneck."
+    )
 
 
 class RewardSignals(Section):

@@ -26,34 +26,45 @@ class ImageOrder(Choice):
 
 class EnvSettings(Section):
     env_path: Text | None = Field(
-        None, description="A player build, or scene:NAME. Without it, wait for the Editor."
+        default=None, description="A player build, or scene:NAME. Without it, wait for the Editor."
     )
-    env_args: tuple[Text, ...] | None = Field(None, description="Arguments for the player.")
+    env_args: tuple[Text, ...] | None = Field(default=None, description="Arguments for the player.")
     base_port: Int = Field(
-        5005, gt=0, lt=65536, description="The first port for players. Without it, free ports."
+        default=5005,
+        gt=0,
+        lt=65536,
+        description="The first port for players. Without it, free ports.",
     )
-    editor_port: Int = Field(5004, gt=0, lt=65536, description="The port that the Editor calls.")
-    num_envs: Int = Field(1, gt=0, description="Players to start.")
-    num_areas: Int = Field(1, gt=0, lt=_INT32, description="Training areas in each player.")
+    editor_port: Int = Field(
+        default=5004, gt=0, lt=65536, description="The port that the Editor calls."
+    )
+    num_envs: Int = Field(default=1, gt=0, description="Players to start.")
+    num_areas: Int = Field(default=1, gt=0, lt=_INT32, description="Training areas in each player.")
     num_collectors: PositiveInt | Literal["auto"] = Field(
-        "auto", description="Processes that share the players among them, or auto."
+        default="auto", description="Processes that share the players among them, or auto."
     )
-    timeout_wait: Int = Field(60, gt=0, description="Seconds to wait for a player.")
-    seed: Int = Field(-1, ge=-1, lt=_INT32, description="The run's seed; -1 draws one.")
+    timeout_wait: Int = Field(default=60, gt=0, description="Seconds to wait for a player.")
+    seed: Int = Field(default=-1, ge=-1, lt=_INT32, description="The run's seed; -1 draws one.")
     max_lifetime_restarts: Int = Field(
-        10, ge=-1, description="Restarts before a player is retired; -1 is no limit."
+        default=10, ge=-1, description="Restarts before a player is retired; -1 is no limit."
     )
     restarts_rate_limit_n: Int = Field(
-        1, ge=-1, description="Restarts of a player in one period before a pause; -1 is no limit."
+        default=1,
+        ge=-1,
+        description="Restarts of a player in one period before a pause; -1 is no limit.",
     )
-    restarts_rate_limit_period_s: Int = Field(60, ge=0, description="That period, in seconds.")
+    restarts_rate_limit_period_s: Int = Field(
+        default=60, ge=0, description="That period, in seconds."
+    )
     listen: Text | None = Field(
-        None, description="The address to accept players on. Without it, this machine only."
+        default=None, description="The address to accept players on. Without it, this machine only."
     )
-    attach: Int = Field(0, ge=0, description="Players that you start yourself, to wait for.")
-    xvfb: bool = Field(False, description="Give the players a virtual display (Linux).")
+    attach: Int = Field(
+        default=0, ge=0, description="Players that you start yourself, to wait for."
+    )
+    xvfb: bool = Field(default=False, description="Give the players a virtual display (Linux).")
     image_order: ImageOrder = Field(
-        ImageOrder.AUTO, description="The layout of uncompressed images: auto, chw or hwc."
+        default=ImageOrder.AUTO, description="The layout of uncompressed images: auto, chw or hwc."
     )
 
     @field_validator("num_collectors", mode="before")
@@ -98,27 +109,29 @@ class EnvSettings(Section):
 
 
 class EngineSettings(Section):
-    width: Int = Field(84, ge=-1, lt=_INT32, description="The player's window width.")
-    height: Int = Field(84, ge=-1, lt=_INT32, description="The player's window height.")
-    quality_level: Int = Field(5, ge=-1, lt=_INT32, description="Unity's quality level.")
-    time_scale: Float = Field(20.0, ge=0, lt=_INT32, description="The speed of the simulation.")
-    target_frame_rate: Int = Field(-1, ge=-1, lt=_INT32, description="A cap; -1 is none.")
-    capture_frame_rate: Int = Field(
-        60, ge=-1, lt=_INT32, description="The fixed frame time, as a rate."
+    width: Int = Field(default=84, ge=-1, lt=_INT32, description="The player's window width.")
+    height: Int = Field(default=84, ge=-1, lt=_INT32, description="The player's window height.")
+    quality_level: Int = Field(default=5, ge=-1, lt=_INT32, description="Unity's quality level.")
+    time_scale: Float = Field(
+        default=20.0, ge=0, lt=_INT32, description="The speed of the simulation."
     )
-    no_graphics: bool = Field(False, description="Run the players without rendering.")
-    no_graphics_monitor: bool = Field(False, description="The same, for all but the first.")
+    target_frame_rate: Int = Field(default=-1, ge=-1, lt=_INT32, description="A cap; -1 is none.")
+    capture_frame_rate: Int = Field(
+        default=60, ge=-1, lt=_INT32, description="The fixed frame time, as a rate."
+    )
+    no_graphics: bool = Field(default=False, description="Run the players without rendering.")
+    no_graphics_monitor: bool = Field(default=False, description="The same, for all but the first.")
 
 
 class CheckpointSettings(Section):
-    run_id: Text = Field("ppo", min_length=1, description="The name of the run's folder.")
-    results_dir: Text = Field("results", description="The folder that holds the runs.")
-    resume: bool = Field(False, description="Continue the run.")
-    force: bool = Field(False, description="Start afresh in a run folder that exists.")
-    initialize_from: Text | None = Field(None, description="A run id to take weights from.")
-    inference: bool = Field(False, description="Act without learning or saving.")
-    load_model: bool = Field(False, description="An old name of resume.")
-    train_model: bool = Field(False, description="Obsolete: training is the default.")
+    run_id: Text = Field(default="ppo", min_length=1, description="The name of the run's folder.")
+    results_dir: Text = Field(default="results", description="The folder that holds the runs.")
+    resume: bool = Field(default=False, description="Continue the run.")
+    force: bool = Field(default=False, description="Start afresh in a run folder that exists.")
+    initialize_from: Text | None = Field(default=None, description="A run id to take weights from.")
+    inference: bool = Field(default=False, description="Act without learning or saving.")
+    load_model: bool = Field(default=False, description="An old name of resume.")
+    train_model: bool = Field(default=False, description="Obsolete: training is the default.")
 
     @property
     def run_folder(self) -> Path:
@@ -132,8 +145,12 @@ class Backend(Choice):
 
 
 class TorchSettings(Section):
-    device: Text | None = Field(None, description="Where networks learn: cpu, cuda, cuda:1, mps.")
-    backend: Backend = Field(Backend.AUTO, description="The arithmetic: auto, fused or torch.")
+    device: Text | None = Field(
+        default=None, description="Where networks learn: cpu, cuda, cuda:1, mps."
+    )
+    backend: Backend = Field(
+        default=Backend.AUTO, description="The arithmetic: auto, fused or torch."
+    )
 
 
 class RunSettings(Section):
@@ -144,7 +161,7 @@ class RunSettings(Section):
     environment_parameters: dict[str, ParameterSettings] | None = None
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
-    debug: bool = Field(False, description="Log more, and show tracebacks.")
+    debug: bool = Field(default=False, description="Log more, and show tracebacks.")
 
     @property
     def behaviors_by_place(self) -> dict[str, BehaviorSettings]:
