@@ -103,8 +103,14 @@ class RunFolder:
         # The status file rules, since users edit its lessons, unless a kill left it a save behind.
         if newest and newest.saved_at > self.status.saved_at:
             self.status.take_lessons(newest)
-        if not layout.saved_files(self.path):
-            logger.warning("Nothing was saved in %s, so the run starts from step 0.", self.path)
+        if any(map(layout.checkpoint_files, layout.behavior_dirs(self.path))):
+            return
+        if layout.saved_files(self.path):
+            raise CheckpointError(
+                f"Cannot resume {self.path}: it has models, but its .pt checkpoints are gone. "
+                "Restore them, or start afresh with a new --run-id."
+            )
+        logger.warning("Nothing was saved in %s, so the run starts from step 0.", self.path)
 
     def _latest_seals(self) -> list[Seal]:
         """Raises if a checkpoint is from mlagents-learn, or from a newer tiltyard."""
@@ -118,7 +124,9 @@ class RunFolder:
 
     def _start_afresh(self) -> None:
         saved = layout.saved_files(self.path)
-        if saved and not self._settings.force:
+        # A run that was shared through git often has its model and curves, but no checkpoint.
+        is_used = saved or any(self.path.glob("*.onnx")) or (self.path / layout.STATUS).exists()
+        if is_used and not self._settings.force:
             raise CheckpointError(
                 f"{self.path} holds an earlier run. Add --resume to continue it, or --force to "
                 "replace it, or choose another --run-id."
@@ -135,7 +143,7 @@ class RunFolder:
         if aside.exists():
             shutil.rmtree(aside)
         records = [self.path / n for n in (layout.STATUS, layout.TIMERS, layout.CONFIGURATION)]
-        for path in [*saved, *filter(Path.exists, records)]:
+        for path in [*filter(Path.exists, records), *saved]:
             target = aside / path.relative_to(self.path)
             target.parent.mkdir(parents=True, exist_ok=True)
             rename(path, target)

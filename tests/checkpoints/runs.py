@@ -1,0 +1,56 @@
+"""Small runs to save, damage and resume."""
+
+from pathlib import Path
+
+import torch
+
+from tiltyard.checkpoints.checkpoint import Checkpoint
+from tiltyard.checkpoints.folder import RunFolder
+from tiltyard.checkpoints.store import CheckpointStore
+from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.network import MemorySettings, NetworkSettings
+from tiltyard.settings.run import CheckpointSettings
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+SPEC = BehaviorSpec(
+    (ObservationSpec("goal", (8,), is_goal=True), ObservationSpec("eye", (3, 20, 20), False, True)),
+    ActionSpec(2, (3, 2)),
+)
+NETWORK = NetworkSettings(hidden_units=(16, 8), memory=MemorySettings())
+
+
+def checkpoint_at(step: int, weights: int = 4) -> Checkpoint:
+    """Its weights all equal the step, and its lesson is the step's hundreds."""
+    state = {"weights": torch.full((weights,), float(step)), "adam": {"steps": [step, None]}}
+    return Checkpoint(step, SPEC, TrainerType.SAC, NETWORK, {"wall": step // 100}, state)
+
+
+def run_folder(results: Path, run_id: str = "run", **flags: bool) -> RunFolder:
+    return RunFolder(CheckpointSettings(results_dir=str(results), run_id=run_id, **flags))
+
+
+def train(results: Path, *steps: int, run_id: str = "run", keep: int = 5, **flags: bool) -> Path:
+    """Save numbered checkpoints of `Ball`, the last as the final one."""
+    with run_folder(results, run_id, **flags) as folder:
+        store = CheckpointStore(folder, "Ball", keep)
+        for step in steps[:-1]:
+            store.save_numbered(checkpoint_at(step), b"model %d" % step, 1.5)
+        store.save_final(checkpoint_at(steps[-1]), b"model %d" % steps[-1], float("nan"))
+    return folder.path
+
+
+def resume(results: Path) -> Checkpoint | None:
+    with run_folder(results, resume=True) as folder:
+        return CheckpointStore(folder, "Ball", 5).load()
+
+
+def write_ml_agents_checkpoint(run: Path) -> None:
+    (run / "Ball").mkdir(parents=True)
+    step = {"_GlobalSteps__global_step": torch.tensor([500])}
+    torch.save({"Policy": {}, "global_step": step}, run / "Ball/checkpoint.pt")
+
+
+def flip(path: Path, position: int) -> None:
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
