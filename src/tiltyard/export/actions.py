@@ -6,7 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from tiltyard.export.graph import BATCH, Graph
-from tiltyard.networks.network import ACTION_LIMIT, FORBIDDEN_LOGIT, LOG_SIGMA_RANGE, Actor
+from tiltyard.maths.actions import ACTION_CLIP, FORBIDDEN_LOGIT, LOG_SIGMA_MAX, LOG_SIGMA_MIN
+from tiltyard.networks.network import Actor
 
 # Keeps a logarithm finite, and is far too small for a forbidden choice ever to be drawn.
 _TINY_PROBABILITY = 1e-30
@@ -18,16 +19,15 @@ def add_continuous_actions(graph: Graph, actor: Actor, hidden: str) -> None:
     def for_unity(action: str) -> str:
         if actor.squashed:
             return graph.apply("Tanh", action)
-        clipped = graph.apply("Clip", action, min=-ACTION_LIMIT, max=ACTION_LIMIT)
-        return graph.apply("Div", clipped, ACTION_LIMIT)
+        clipped = graph.apply("Clip", action, min=-ACTION_CLIP, max=ACTION_CLIP)
+        return graph.apply("Div", clipped, ACTION_CLIP)
 
     mean = _head_columns(graph, actor, hidden, 0, size)
     sampled = best = for_unity(mean)
     if not actor.settings.deterministic:
         if actor.squashed:
-            low, high = LOG_SIGMA_RANGE
             raw = _head_columns(graph, actor, hidden, size, 2 * size)
-            log_sigma = graph.apply("Clip", raw, min=low, max=high)
+            log_sigma = graph.apply("Clip", raw, min=LOG_SIGMA_MIN, max=LOG_SIGMA_MAX)
         else:
             # Adding to zeros gives it a batch axis, which Barracuda does not always broadcast.
             log_sigma = graph.apply("Add", graph.apply("Mul", mean, 0.0), actor.log_sigma[None])

@@ -51,7 +51,8 @@ def lstm_step(graph: Graph, lstm: LSTM, values: str, memory: str) -> tuple[str, 
 
     def reorder(gates: Tensor) -> Tensor:
         """ONNX wants the input, output, forget and cell gates, in that order."""
-        return gates.unflatten(0, (4, units))[[0, 3, 1, 2]].flatten(0, 1)
+        inward, forget, cell, outward = gates.chunk(4)
+        return torch.cat([inward, outward, forget, cell])
 
     state = graph.transpose(memory, 1, 0, 2)
     outputs, hidden, cell = graph.apply_many(

@@ -11,11 +11,6 @@ from tiltyard.networks.layers import kaiming_linear, uniform_linear, xavier_boun
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import BehaviorSpec, ObservationSpec
 
-# How an actor's outputs become actions, in training and in the exported model alike.
-ACTION_LIMIT = 3.0  # an unsquashed action reaches the game as clip(action, -limit, limit) / limit
-LOG_SIGMA_RANGE = (-20.0, 2.0)  # of a squashed actor
-FORBIDDEN_LOGIT = -1e8
-
 _CONTINUOUS_GAIN = 0.2
 _DISCRETE_GAIN = 0.1
 

@@ -48,6 +48,8 @@ class ImageEncoder(nn.Module):
     ) -> None:
         super().__init__()
         channels, *sides = shape
+        # Channels last halves the resnet's forward time on a CPU, and gains the others nothing.
+        self.channels_last = kind is VisualEncoder.RESNET
         self.stages = nn.Sequential()
         if kind is VisualEncoder.RESNET:
             for outputs in _RESNET_CHANNELS:
@@ -66,6 +68,8 @@ class ImageEncoder(nn.Module):
         self.activation = nn.ReLU() if kind is VisualEncoder.RESNET else nn.LeakyReLU()
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.channels_last:
+            images = images.contiguous(memory_format=torch.channels_last)
         if images.dtype == torch.uint8:
             images = images.float().mul_(1 / 255)
         encoded: Tensor = self.activation(self.dense(self.stages(images).flatten(1)))
