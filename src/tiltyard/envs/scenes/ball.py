@@ -24,7 +24,7 @@ class Ball(Scene):
     spec = BehaviorSpec((ObservationSpec("state", (8,)),), ActionSpec(continuous=2))
     step_limit = 200
     best_return = step_limit * _STEP_REWARD
-    random_return = 0.3
+    random_return = 0.7
     default_options = SceneOptions(agents=12)
 
     def _allocate(self, count: int) -> None:
@@ -52,7 +52,7 @@ class Ball(Scene):
         self._velocity += self._pull * np.sin(self._tilt) + self._drag * self._breeze
         self._velocity /= 1 + self._drag
         self._position += _SECONDS * self._velocity
-        fallen = (np.abs(self._position) > _PLATE_EDGE).any(axis=1)
+        fallen = np.abs(self._position).max(axis=1) > _PLATE_EDGE
         return np.where(fallen, _FALL_REWARD, _STEP_REWARD), fallen
 
     def _observe(self) -> tuple[Array, ...]:

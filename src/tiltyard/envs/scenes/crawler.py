@@ -1,7 +1,5 @@
 """`crawler`: find a gait for ten legs that carries a body along a course of uneven firmness."""
 
-import math
-
 import numpy as np
 
 from tiltyard.envs.scenes.options import SceneOptions
@@ -12,7 +10,7 @@ from tiltyard.steps import Actions
 # Time is counted in decisions, and length in legs.
 _LEGS = 10
 _SIDES = np.repeat([-1.0, 1.0], _LEGS // 2)  # a stroke on the right turns the body to the left
-_SERVO_TIME = 0.4
+_SERVO_TIMES = np.repeat([0.5, 0.08], _LEGS)  # a foot lifts much faster than a leg swings
 _BODY_TIME = 1.0
 _STEERING = 0.2
 _GROUND_AHEAD = np.linspace(0, 8, 32)  # where the second sensor feels the ground
@@ -66,12 +64,12 @@ class Crawler(Scene):
 
     def _integrate(self, duration: float) -> None:
         # Both lags decay exponentially, which is stable however long the substep is.
-        movement = (self._targets - self._joints) * -math.expm1(-duration / _SERVO_TIME)
+        movement = (self._targets - self._joints) * -np.expm1(-duration / _SERVO_TIMES)
         self._joints += movement
         strokes = -movement[:, :_LEGS] * self._grip() * _firmness(self._place)[:, None]
         self._strokes += strokes
         drive = strokes.sum(axis=1) / (_LEGS * duration)
-        self._speed += (drive - self._speed) * -math.expm1(-duration / _BODY_TIME)
+        self._speed += (drive - self._speed) * -np.expm1(-duration / _BODY_TIME)
         self._heading += strokes @ _SIDES * (_STEERING / _LEGS)
         self._place += duration * self._speed * np.cos(self._heading)
 

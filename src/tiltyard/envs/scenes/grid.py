@@ -27,7 +27,7 @@ class Grid(Scene):
     )
     step_limit = 20
     best_return = 1.0
-    random_return = -0.05
+    random_return = 0.0
     default_options = SceneOptions(agents=16)
 
     def _allocate(self, count: int) -> None:

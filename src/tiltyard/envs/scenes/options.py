@@ -11,9 +11,9 @@ from tiltyard.settings.section import Section
 class SceneOptions(Section):
     """Each description completes the advice "give ..." for a wrong value."""
 
-    agents: int = Field(1, ge=1, le=100_000, description="a whole number from 1 to 100000")
-    fresh_ids: bool = Field(False, description="true or false")
-    substeps: int = Field(1, ge=1, description="a whole number above 0")
+    agents: int = Field(default=1, ge=1, le=100_000, description="a whole number from 1 to 100000")
+    fresh_ids: bool = Field(default=False, description="true or false")
+    substeps: int = Field(default=1, ge=1, description="a whole number above 0")
 
 
 def read_options(words: Sequence[str], defaults: SceneOptions) -> SceneOptions:

@@ -41,7 +41,7 @@ class Push(Scene):
     )
     step_limit = 60
     best_return = 1.0
-    random_return = 0.05
+    random_return = 0.0
     default_options = SceneOptions(agents=32)
 
     def _allocate(self, count: int) -> None:

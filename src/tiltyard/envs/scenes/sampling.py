@@ -43,4 +43,4 @@ def _sample(sampler: Sampler, random: np.random.Generator, count: int) -> Array:
             lengths = highs - lows
             chances = lengths / lengths.sum() if lengths.any() else None
             chosen = random.choice(len(lows), count, p=chances)
-            return random.uniform(lows[chosen], highs[chosen])
+            return random.uniform(lows[chosen], highs[chosen], count)

@@ -18,6 +18,6 @@ behaviors:
       extrinsic:
         gamma: 0.9
         strength: 1.0
-    max_steps: 400000
+    max_steps: 200000
     time_horizon: 100
-    summary_freq: 20000
+    summary_freq: 10000

@@ -4,7 +4,7 @@ behaviors:
     hyperparameters:
       batch_size: 128
       buffer_size: 1024
-      learning_rate: 0.002
+      learning_rate: 0.001
       beta: 0.01
       epsilon: 0.2
       lambd: 0.8
@@ -20,6 +20,6 @@ behaviors:
       extrinsic:
         gamma: 0.9
         strength: 1.0
-    max_steps: 150000
+    max_steps: 120000
     time_horizon: 20
     summary_freq: 10000

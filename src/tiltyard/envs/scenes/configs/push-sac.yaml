@@ -18,6 +18,6 @@ behaviors:
       extrinsic:
         gamma: 0.95
         strength: 1.0
-    max_steps: 300000
+    max_steps: 200000
     time_horizon: 64
-    summary_freq: 20000
+    summary_freq: 10000

@@ -1,0 +1,53 @@
+"""Playing a scene with a scripted policy."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tiltyard.envs.scenes.scene import Scene
+from tiltyard.specs import Array
+from tiltyard.steps import Actions, Step
+
+Policy = Callable[[Step], Actions]
+
+
+def seen(step: Step, sensor: int = 0) -> Array:
+    """What the deciding agents observe."""
+    return step.observations[sensor][step.endings :]
+
+
+def continuous(values: Array) -> Actions:
+    return Actions(values.clip(-1, 1).astype(np.float32), np.zeros((len(values), 0), np.int32))
+
+
+def discrete(choices: Array) -> Actions:
+    return Actions(np.zeros((len(choices), 0), np.float32), choices.astype(np.int32)[:, None])
+
+
+def at_random(seed: int = 0) -> Policy:
+    random = np.random.default_rng(seed)
+
+    def policy(step: Step) -> Actions:
+        if step.spec.actions.branches:
+            return discrete((random.random(step.allowed.shape) * step.allowed).argmax(axis=1))
+        return continuous(random.uniform(-1, 1, (step.decisions, step.spec.actions.continuous)))
+
+    return policy
+
+
+def play(scene: Scene, policy: Policy, steps: int) -> list[Step]:
+    history = [scene.reset()]
+    for _ in range(steps):
+        history.append(scene.step(policy(history[-1])))
+    return history
+
+
+def first_returns(scene: Scene, policy: Policy) -> Array:
+    """The return of each agent's first episode, so that short episodes are not favoured."""
+    step = scene.reset()
+    returns, playing = np.zeros(step.decisions), np.ones(step.decisions, bool)
+    while playing.any():
+        step = scene.step(policy(step))
+        np.add.at(returns, step.agent_ids, step.rewards * playing[step.agent_ids])
+        playing[step.agent_ids[: step.endings]] = False
+    return returns
