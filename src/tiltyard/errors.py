@@ -13,6 +13,10 @@ class GameError(TiltyardError):
     """The game could not be started or reached, or it sent something unusable."""
 
 
+class NoPlayersLeft(GameError):  # noqa: N818
+    """Every player of a pool has used up its restarts. Other pools may still have some."""
+
+
 class CheckpointError(TiltyardError):
     """A run folder or a checkpoint cannot be read or written."""
 

@@ -1,0 +1,154 @@
+"""The three kinds of Unity game, and what happens when each is lost."""
+
+import logging
+import time
+
+from tiltyard.envs.unity_env import PoolState, UnityEnv
+from tiltyard.errors import GameError
+from tiltyard.settings.run import EnvSettings
+from tiltyard.unity import checklists
+from tiltyard.unity.player import Build, Player
+from tiltyard.unity.restarts import RestartBudget
+from tiltyard.unity.server import PortBusyError
+
+logger = logging.getLogger(__name__)
+
+_ANY_PORT = (0,) * 20  # a port that is free for IPv4 may be taken for IPv6, so try a few
+
+
+def _own_ports(settings: EnvSettings, env_id: int) -> range:
+    """The stride keeps an environment off the ports of the run's others, in any process."""
+    return range(settings.base_port + env_id, 2**16, settings.environments)
+
+
+class EditorEnv(UnityEnv):
+    """Once it has connected, the Editor may pause or stop for any time."""
+
+    def __init__(self, pool: PoolState, env_id: int) -> None:
+        port = pool.settings.editor_port
+        try:
+            super().__init__(pool, env_id, [port])
+        except PortBusyError:
+            raise GameError(
+                f"Port {port}, which the Editor calls, is in use. End the other trainer, or choose "
+                "another port in both Project Settings > ML-Agents and --editor-port."
+            ) from None
+        logger.info("Listening on port %d. Press Play in the Unity Editor to start.", port)
+
+    def _on_left(self) -> None:
+        self._disconnect()
+        logger.info("The Editor stopped. Press Play to continue this run, or Ctrl-C to end it.")
+
+    def _on_silence(self) -> None:
+        if self._pool.has_stepped:
+            return
+        checklist = checklists.for_editor(self.link.server.port)
+        if self._connection is None:
+            raise GameError(
+                f"The Unity Editor did not connect within {self._pool.settings.timeout_wait} s. "
+                + checklist
+            )
+        logger.warning("The Editor is connected, but no agent has stepped yet. %s", checklist)
+
+
+class AttachedEnv(UnityEnv):
+    """A player that the user starts. Its port stays open for a successor."""
+
+    def __init__(self, pool: PoolState, env_id: int) -> None:
+        super().__init__(pool, env_id, _own_ports(pool.settings, env_id))
+        logger.info(
+            "Waiting for player %d: start it with --mlagents-port %d.",
+            env_id,
+            self.link.server.port,
+        )
+
+    def _on_left(self) -> None:
+        self._wait_for_another("quit")
+
+    def _on_silence(self) -> None:
+        seconds = self._pool.settings.timeout_wait
+        if not self._pool.has_stepped:
+            raise GameError(
+                f"Player {self.env_id} sent no step within {seconds} s. "
+                + checklists.for_attached(self.link.server.port)
+            )
+        self._wait_for_another(f"has sent nothing for {seconds} s")
+
+    def _wait_for_another(self, what: str) -> None:
+        self._disconnect()
+        logger.warning(
+            "Player %d %s. Start another with --mlagents-port %d, and it will join the run.",
+            self.env_id,
+            what,
+            self.link.server.port,
+        )
+
+
+class LaunchedEnv(UnityEnv):
+    """A player that we start, and start again when it fails."""
+
+    def __init__(self, pool: PoolState, env_id: int, build: Build) -> None:
+        settings = pool.settings
+        super().__init__(
+            pool, env_id, _own_ports(settings, env_id) if settings.fixed_ports else _ANY_PORT
+        )
+        self._build = build
+        self._restarts = RestartBudget(settings)
+        self._restart_time: float | None = None
+        self.player: Player | None = None
+
+    def launch(self) -> None:
+        self.player = Player(self._build, self.env_id, self.link.server.port, self._report)
+        self._silent_since = self._pool.waited
+
+    def check(self, now: float) -> float:
+        if self._restart_time is None:
+            return super().check(now)
+        if now < self._restart_time:
+            return self._restart_time
+        self._restart_time = None
+        try:
+            self.launch()
+        except GameError as error:  # such as a build that is being replaced
+            self._schedule_restart(f"Player {self.env_id} did not start.", str(error))
+        return now
+
+    def _on_left(self) -> None:
+        self._disconnect()
+        self._silent_since = self._pool.waited  # its exit follows, unless it hangs
+
+    def _on_exit(self, player: Player) -> None:
+        if player is self.player:
+            self._fail(player, player.describe_exit())
+
+    def _on_silence(self) -> None:
+        if self.player is not None:
+            what = "did not connect" if self._connection is None else "sent no step"
+            self._fail(self.player, f"{what} within {self._pool.settings.timeout_wait} s")
+
+    def _fail(self, player: Player, what: str) -> None:
+        self._disconnect()
+        self.player = None
+        player.kill()
+        player.wait(1)
+        failure = f"Player {self.env_id} {what}."
+        if not self._pool.has_stepped:
+            raise GameError(
+                f"Training could not start. {failure} {checklists.for_build()}\n"
+                + player.describe_logs()
+            )
+        self._schedule_restart(failure, player.describe_logs())
+
+    def _schedule_restart(self, failure: str, details: str) -> None:
+        now = time.monotonic()
+        self._restart_time = self._restarts.book(now)
+        self._pool.next_check = 0
+        if self._restart_time is None:
+            self.is_retired = True
+            self.link.hang_up()
+            plan = f"It is retired after {self._restarts.used} restarts (--max-lifetime-restarts)."
+        elif self._restart_time > now:
+            plan = f"Restarting it in {self._restart_time - now:.0f} s (--restarts-rate-limit-n)."
+        else:
+            plan = "Restarting it."
+        logger.warning("%s %s\n%s", failure, plan, details)

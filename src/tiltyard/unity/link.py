@@ -1,0 +1,134 @@
+"""The conversation with the game on one port.
+
+The handshake is answered here, in gRPC's threads, so that it needs nothing from the trainer.
+Everything else is reported as an event.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import NamedTuple
+
+import grpc
+
+from tiltyard.errors import GameError
+from tiltyard.unity import replies
+from tiltyard.unity.messages import STATUS_OK, Message, parse_request
+from tiltyard.unity.server import Server
+from tiltyard.unity.versions import GameVersions
+
+
+class Orders(NamedTuple):
+    """What a game should have been told by now. Replaced whole, since two threads read it."""
+
+    parameters: bytes  # side-channel frames
+    resets: int = 0  # how many have been asked for
+
+
+@dataclass(frozen=True)
+class Welcome:
+    """What every game on a port is told when it connects."""
+
+    seed: int
+    num_areas: int
+    engine: bytes  # side-channel frames
+
+
+class Connection:
+    """One game, from its first call to its last."""
+
+    def __init__(self, versions: GameVersions, peer: str) -> None:
+        self.versions, self.peer = versions, peer
+        self.told: Orders | None = None  # None until the handshake is over
+        self.is_open = True
+        self.answers: SimpleQueue[bytes] = SimpleQueue()
+
+    def hang_up(self) -> None:
+        """Tell the game to stop, in answer to its present call or its next one."""
+        self.is_open = False
+        self.answers.put(replies.STOP)
+
+
+class Connected(NamedTuple):
+    connection: Connection
+
+
+class Called(NamedTuple):
+    """The game waits until an answer is put in `connection.answers`."""
+
+    connection: Connection
+    output: Message
+
+
+class Left(NamedTuple):
+    connection: Connection
+
+
+LinkEvent = Connected | Called | Left | GameError
+
+
+class Link:
+    """Serves one game at a time. A newcomer replaces it, since a crash sends no word."""
+
+    def __init__(
+        self,
+        ports: Iterable[int],
+        listen: str | None,
+        welcome: Welcome,
+        orders: Orders,
+        report: Callable[[LinkEvent], None],
+    ) -> None:
+        self.orders = orders
+        self._welcome, self._report = welcome, report
+        self._connection: Connection | None = None
+        self._replaced_peers: set[str] = set()
+        self._is_accepting = True
+        self.server = Server(self._exchange, ports, listen)
+
+    def hang_up(self) -> bool:
+        """Turn away this game and any other. Says whether a game is there that will then quit."""
+        self._is_accepting = False
+        connection = self._connection
+        if connection is None or not connection.is_open:
+            return False
+        connection.hang_up()
+        return connection.told is not None  # stopped in the handshake, Unity plays on alone
+
+    def _exchange(self, data: bytes, context: grpc.ServicerContext) -> bytes:
+        try:
+            request = parse_request(data)
+            output = request.output
+            if not output.HasField("records") and output.HasField("introduction"):
+                return self._greet(output.introduction, context.peer())
+        except GameError as error:
+            self._report(error)
+            return replies.STOP
+
+        connection = self._connection
+        if connection is None or not connection.is_open:
+            return replies.STOP
+        if self._replaced_peers and context.peer() in self._replaced_peers:
+            return replies.STOP
+        if request.header.status != STATUS_OK:
+            connection.is_open = False
+            self._report(Left(connection))
+            return replies.STOP
+        if connection.told is None:
+            connection.told = orders = self.orders
+            return replies.reset(self._welcome.engine + orders.parameters)
+        self._report(Called(connection, output))
+        return connection.answers.get()
+
+    def _greet(self, introduction: Message, peer: str) -> bytes:
+        if not self._is_accepting:
+            return replies.STOP
+        versions = GameVersions.read(
+            introduction.communication_version, introduction.package_version
+        )
+        if self._connection is not None:
+            self._connection.hang_up()
+            self._replaced_peers.add(self._connection.peer)
+        self._replaced_peers.discard(peer)
+        self._connection = Connection(versions, peer)
+        self._report(Connected(self._connection))
+        return replies.welcome(versions, self._welcome.seed, self._welcome.num_areas)

@@ -1,0 +1,180 @@
+"""One sensor's observations, for all the agents of a message, as one array."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tiltyard.errors import GameError
+from tiltyard.settings.run import ImageOrder
+from tiltyard.specs import Array, ObservationKind, ObservationSpec
+from tiltyard.unity.messages import (
+    COMPRESSION_NONE,
+    COMPRESSION_PNG,
+    GOAL_SIGNAL,
+    Message,
+    unpack_shape,
+)
+from tiltyard.unity.png import PngError, decode_planes
+from tiltyard.unity.versions import GameVersions
+
+MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 image with four channels
+BLANK_MESSAGES_BEFORE_WARNING = 50
+
+_CHANNELS_FIRST = (1, 2, 2)
+_CHANNELS_LAST = (2, 2, 1)
+_VARIABLE_SIZE = 4
+_GRID_SUFFIX = "-OneHot"  # what GridSensorComponent adds to its sensor's name
+
+
+class SensorReader:
+    """Takes its spec from the first observation, and holds every later one to it."""
+
+    def __init__(
+        self,
+        first: Message,
+        label: str,  # names the behaviour and the sensor
+        versions: GameVersions,
+        image_order: ImageOrder,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._label, self._warn = label, warn
+        self._packed_shape: bytes = first.shape
+        shape = unpack_shape(first.shape)
+        properties = tuple(first.dimension_properties)
+        self._require_supported(shape, properties, first.compression)
+
+        self._channels_last = False
+        if len(shape) == 3:
+            declared_last = properties == _CHANNELS_LAST or (
+                properties != _CHANNELS_FIRST and versions.declares_channels_last
+            )
+            if declared_last:
+                shape = (shape[2], shape[0], shape[1])
+            if image_order is ImageOrder.AUTO:
+                self._channels_last = declared_last or versions.writes_channels_last
+            else:
+                self._channels_last = image_order is ImageOrder.HWC
+        self.spec = ObservationSpec(
+            first.name,
+            shape,
+            is_goal=first.observation_type == GOAL_SIGNAL,
+            is_uint8=first.compression == COMPRESSION_PNG,
+        )
+        self.row_bytes = math.prod(shape) * self.spec.dtype.itemsize
+        self._is_grid = first.name.endswith(_GRID_SUFFIX)
+        self._mapping = tuple(first.channel_mapping)
+        self._sources = self._planes_by_channel() if self.spec.is_uint8 else []
+        # An empty grid is normal. A camera is watched until it shows something.
+        is_camera = self.spec.kind is ObservationKind.IMAGE and not self._is_grid
+        self._blank_messages_left = BLANK_MESSAGES_BEFORE_WARNING if is_camera else 0
+
+    def read(self, observations: Sequence[Message]) -> Array:
+        packed_shape = self._packed_shape
+        for observation in observations:
+            if observation.shape != packed_shape:
+                raise GameError(
+                    f"In {self._label}, the shape changed from {unpack_shape(packed_shape)} to "
+                    f"{unpack_shape(observation.shape)}. Give all agents with one Behavior Name "
+                    "the same sensors, and do not resize them while the game runs."
+                )
+        rows = self._decode(observations) if self._sources else self._floats(observations)
+        if self._blank_messages_left:
+            self._watch_for_blank_frames(rows)
+        return rows
+
+    def _floats(self, observations: Sequence[Message]) -> Array:
+        data = [observation.floats.data for observation in observations]
+        row_bytes = self.row_bytes
+        for row in data:
+            if len(row) != row_bytes:
+                raise GameError(
+                    f"In {self._label}, an agent sent {len(row) // 4} numbers for the shape "
+                    f"{self.spec.shape}. Give all agents with one Behavior Name the same sensors, "
+                    "with the same compression."
+                )
+        if self._channels_last:
+            channels, height, width = self.spec.shape
+            images = np.ndarray((len(data), height, width, channels), np.float32, b"".join(data))
+            return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+        return np.ndarray((len(data), *self.spec.shape), np.float32, b"".join(data))
+
+    def _decode(self, observations: Sequence[Message]) -> Array:
+        channels, height, width = self.spec.shape
+        images = np.empty((len(observations), channels, height, width), np.uint8)
+        for image, observation in zip(images, observations, strict=True):
+            try:
+                most_planes = len(self._mapping) or 4 * channels
+                planes = decode_planes(observation.png, height, width, most_planes)
+                needed = len(self._mapping) or channels
+                if len(planes) < needed:
+                    raise PngError(f"it holds {len(planes)} colour planes instead of {needed}")
+            except PngError as problem:
+                raise GameError(
+                    f"In {self._label}, an agent sent a damaged PNG: {problem}. Mend the sensor, "
+                    "or set its compression to None for all agents of the behaviour."
+                ) from None
+            for channel, sources in enumerate(self._sources):
+                image[channel] = _mean([planes[i] for i in sources if i < len(planes)])
+        return images
+
+    def _planes_by_channel(self) -> list[list[int]]:
+        """Each channel is the mean of the colour planes that are listed for it."""
+        channels = self.spec.shape[0]
+        if not self._mapping:
+            # A grid with one channel fills only red, and Unity's inference does not divide it by 3.
+            is_gray = channels == 1 and not self._is_grid
+            return [[0, 1, 2]] if is_gray else [[channel] for channel in range(channels)]
+        if set(self._mapping) - {-1} != set(range(channels)):
+            raise GameError(
+                f"In {self._label}, the channel mapping {list(self._mapping[:48])} does not fill "
+                f"the {channels} channels of its shape. Mend the sensor's CompressionSpec."
+            )
+        sources: list[list[int]] = [[] for _ in range(channels)]
+        for plane, channel in enumerate(self._mapping):
+            if channel >= 0:
+                sources[channel].append(plane)
+        return sources
+
+    def _watch_for_blank_frames(self, images: Array) -> None:
+        if (images != images[:1, :, :1, :1]).any():
+            self._blank_messages_left = 0
+            return
+        self._blank_messages_left -= 1
+        if not self._blank_messages_left:
+            self._warn(
+                f"In {self._label}, every frame so far is blank, so the agents see nothing. "
+                "Cameras do not render with --no-graphics: leave it out, and on a server "
+                "without a display add --xvfb."
+            )
+
+    def _require_supported(
+        self, shape: tuple[int, ...], properties: tuple[int, ...], compression: int
+    ) -> None:
+        is_buffer = len(shape) == 2 and properties[:1] == (_VARIABLE_SIZE,)
+        is_vector = len(shape) == 1 and shape[0] >= 0
+        if not is_vector and not ((is_buffer or len(shape) == 3) and min(shape) > 0):
+            raise GameError(
+                f"In {self._label}, the shape {shape[:8]} with dimension properties "
+                f"{properties[:8]} is not a vector, a buffer or an image. Describe the sensor with "
+                "ObservationSpec.Vector, VariableLength or Visual, and sizes above 0."
+            )
+        if math.prod(shape) > MAX_OBSERVATION_VALUES:
+            raise GameError(
+                f"In {self._label}, the shape {shape} holds more than "
+                f"{MAX_OBSERVATION_VALUES:,} values. Make the sensor smaller."
+            )
+        if compression != COMPRESSION_NONE and (compression, len(shape)) != (COMPRESSION_PNG, 3):
+            raise GameError(
+                f"In {self._label}, compression type {compression} cannot be used with the shape "
+                f"{shape}. Use None, or PNG for an image."
+            )
+
+
+def _mean(planes: list[Array]) -> Array:
+    if len(planes) == 1:
+        return planes[0]
+    total = np.full(planes[0].shape, len(planes) // 2, np.uint32)  # so that the division rounds
+    for plane in planes:
+        total += plane
+    return total // len(planes)
