@@ -60,6 +60,7 @@ class EnvStep:
     env_id: int
     steps: Mapping[BehaviorKey, Step]
     statistics: Sequence[GameStatistic] = ()
+    seconds: float = 0.0  # that the game worked for, since its last reply
 
 
 @dataclass(slots=True)

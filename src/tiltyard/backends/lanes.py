@@ -1,8 +1,11 @@
 """Running the independent parts of a gradient side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
 
@@ -29,3 +32,12 @@ class Lanes:
 
     def close(self) -> None:
         self._threads.shutdown()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Lanes spread the work. BLAS's own threads would spin on the cores that players need."""
+    import scipy.linalg.cython_blas  # noqa: F401  numba's BLAS must be loaded to be limited
+
+    with threadpool_limits(1, "blas"):
+        yield

@@ -42,7 +42,7 @@ class Buffer:
     def make_room(self, rows: int) -> None:
         """Grow, so that this many more rows overwrite none."""
         if self._written + rows > len(self.rows):
-            capacity = (self._written + rows) * 9 // 8
+            capacity = (self._written + rows) * 5 // 4
             for name in _COLUMNS:
                 old = getattr(self, name)
                 new = np.zeros((capacity, *old.shape[1:]), old.dtype)
@@ -132,7 +132,7 @@ class Buffer:
     def state(self) -> dict[str, Array]:
         """Views of all that `load` needs."""
         columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
-        return {**columns, "oldest": np.array((self._written - len(self)) % len(self.rows))}
+        return {**columns, "oldest": np.array((self._written - len(self)) % max(len(self), 1))}
 
     def load(self, state: Mapping[str, Array]) -> None:
         """Fill an empty buffer with the newest saved rows that fit."""

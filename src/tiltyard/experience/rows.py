@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import Array, BehaviorSpec
 
 
-def row_type(spec: BehaviorSpec, memory_size: int) -> np.dtype[Any]:
+def row_type(spec: BehaviorSpec, network: NetworkSettings) -> np.dtype[Any]:
     """A row holds a decision and the reward that followed. One that only closes a trajectory
     holds an observation, and nothing else that may be read."""
     actions = spec.actions
+    memory_size = network.memory.memory_size if network.memory else 0
     return np.dtype(
         [
             ("message", np.int64),  # counts its environment's messages

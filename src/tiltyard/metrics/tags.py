@@ -8,6 +8,7 @@ ENTROPY = "Policy/Entropy"
 LEARNING_RATE = "Policy/Learning Rate"
 EPSILON = "Policy/Epsilon"
 BETA = "Policy/Beta"
+EXPERIENCE_AGE = "Policy/Experience Age"  # ours: updates between acting and reaching the buffer
 CONTINUOUS_ENTROPY_COEFF = "Policy/Continuous Entropy Coeff"
 DISCRETE_ENTROPY_COEFF = "Policy/Discrete Entropy Coeff"
 

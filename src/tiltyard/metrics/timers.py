@@ -44,11 +44,12 @@ class Timers:
         drained, self._figures = self._figures, {}
         return drained
 
-    def merge(self, drained: Mapping[str, tuple[float, int]]) -> None:
-        """Add figures from another process. Their sum may exceed the time on the clock."""
+    def merge(self, drained: Mapping[str, tuple[float, int]], parallel: bool = True) -> None:
+        """Add a collector's figures. The sum of parallel ones may exceed the time on the clock."""
         for name, (seconds, count) in drained.items():
             self.add(name, seconds, count)
-        self._parallel.update(drained)
+        if parallel:
+            self._parallel.update(drained)
 
     def set_gauge(self, name: str, value: float) -> None:
         if not math.isfinite(value):

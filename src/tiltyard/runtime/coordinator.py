@@ -1,0 +1,175 @@
+"""The role that decides what must be decided once: updates, lessons, saves and the end."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import monotonic, perf_counter
+
+from tiltyard.errors import CheckpointError
+from tiltyard.metrics import tags
+from tiltyard.runtime import sizing
+from tiltyard.runtime.course import Course, Run
+from tiltyard.runtime.messages import Harvest, Orders, Report
+from tiltyard.runtime.monitor import Monitor
+from tiltyard.specs import BehaviorKey, BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+SAVE_SECONDS = 300.0
+
+
+@dataclass
+class _Knowledge:
+    """What one collector has been told, and what it has told."""
+
+    versions: dict[str, int | None] = field(default_factory=dict)  # None until it is assigned
+    agents: dict[str, int] = field(default_factory=dict)
+    owes_parameters: bool = False
+    owes_reset: bool = False
+
+
+class Coordinator:
+    def __init__(self, run: Run, collectors: int, should_stop: Callable[[], bool]) -> None:
+        self._run = run
+        self._settings = run.settings
+        self._collectors = collectors
+        self._should_stop = should_stop
+        self._courses: dict[str, Course] = {}
+        self._teams: dict[str, set[int]] = {}
+        self._knowledge: dict[int, _Knowledge] = {}
+        self._crowded: set[str] = set()
+        self._has_changed_lesson = False
+        self._has_unsaved_steps = False
+        self._saved_at = monotonic()
+        self._monitor = Monitor(run, collectors)
+
+    @property
+    def is_done(self) -> bool:
+        finished = [course.is_finished for course in self._courses.values()]
+        return self._should_stop() or (bool(finished) and all(finished))
+
+    @property
+    def update_may_overlap(self) -> bool:
+        """Whether collectors may play on during the updates that are due."""
+        return all(c.settings.threaded for c in self._courses.values() if c.update_is_due)
+
+    def absorb(self, report: Report) -> None:
+        started = perf_counter()
+        if report.is_first:  # it may replace a collector, and start from the first lesson
+            self._knowledge[report.collector] = _Knowledge(owes_parameters=self._has_changed_lesson)
+        known = self._knowledge[report.collector]
+        for key, spec in report.sightings.items():
+            self._admit(key, spec)
+            known.versions.setdefault(key.name, None)
+        for name, statistic in report.statistics:
+            self._courses[name].score.statistics.add(*statistic)
+        for name, harvest in report.harvests.items():
+            known.agents[name] = harvest.agents
+            self._reap(name, harvest)
+        self._follow_curriculum()
+        self._run.timers.merge(report.timers, parallel=self._collectors > 1)
+        if not report.sightings:
+            self._monitor.add_learning(perf_counter() - started)
+        self._monitor.add_report(report)
+        if report.editor_stopped:
+            self._save(lambda course: course.save(with_model=True, final=True))
+
+    def learn(self) -> None:
+        """Run the updates and saves that are due."""
+        due = [course for course in self._courses.values() if course.update_is_due]
+        if due:
+            started = perf_counter()
+            for course in due:
+                course.learner.update(course.score.step, self._carry_on)
+            self._monitor.add_learning(perf_counter() - started)
+            self._monitor.after_update(self._courses.values())
+        if any(course.checkpoint_is_due for course in self._courses.values()):
+            self._save(lambda course: course.save(with_model=course.checkpoint_is_due))
+        self._carry_on()
+
+    def orders_for(self, collector: int) -> Orders:
+        known, orders = self._knowledge[collector], Orders()
+        for name, version in known.versions.items():
+            course = self._courses[name]
+            learner = course.learner
+            if version is None:
+                plan = learner.setup.compute.policy_plan(learner.algorithm.model)
+                orders.assignments[name] = sizing.assignment(
+                    plan, course.settings, self._collectors
+                )
+            orders.weights[name] = learner.weights(version)
+            orders.quotas[name] = -(-course.quota() // self._collectors)
+            known.versions[name] = learner.version
+        if known.owes_parameters:
+            orders.parameters = self._run.curriculum.samplers()
+        orders.reset, known.owes_parameters, known.owes_reset = known.owes_reset, False, False
+        return orders
+
+    def finish(self) -> None:
+        """Save every behaviour, even if one cannot be saved."""
+        failures = []
+        for course in self._courses.values():
+            try:
+                course.save(with_model=True, final=True)
+            except CheckpointError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        self._run.folder.write_timers(self._run.timers.tree())
+        if self._courses:
+            for name in sorted(self._run.curriculum.behaviors - self._courses.keys()):
+                logger.warning("A lesson waited for %r, but no such behaviour appeared.", name)
+
+    def _admit(self, key: BehaviorKey, spec: BehaviorSpec) -> None:
+        name = key.name
+        if name not in self._courses:
+            self._courses[name] = Course(name, spec, self._run)
+            if name not in self._settings.behaviors:
+                self._settings = self._settings.with_behavior(name)
+                self._run.folder.write_configuration(self._settings)
+        teams = self._teams.setdefault(name, set())
+        if key.team not in teams:
+            logger.info("Connected new brain: %s?team=%d", name, key.team)
+            teams.add(key.team)
+            if len(teams) == 2:
+                logger.warning("%r has several teams, which all share one policy.", name)
+
+    def _reap(self, name: str, harvest: Harvest) -> None:
+        course = self._courses[name]
+        if harvest.entropy is not None:
+            course.score.statistics.add(tags.ENTROPY, harvest.entropy)
+        if harvest.rollout is None:
+            return
+        course.absorb(harvest.rollout)
+        self._has_unsaved_steps = True
+        if course.is_training and name not in self._crowded:
+            agents = sum(known.agents.get(name, 0) for known in self._knowledge.values())
+            if warning := sizing.crowding(name, agents, course.settings):
+                self._crowded.add(name)
+                logger.warning("%s", warning)
+
+    def _follow_curriculum(self) -> None:
+        progress = {name: course.progress for name, course in self._courses.items()}
+        if change := self._run.curriculum.advance(progress):
+            self._has_changed_lesson = True
+            for known in self._knowledge.values():
+                known.owes_parameters = True
+                known.owes_reset |= change.require_reset
+            self._save(lambda course: course.save(with_model=False))
+
+    def _carry_on(self) -> bool:
+        """Also asked between gradient steps, since one update can take many minutes."""
+        if self._has_unsaved_steps and monotonic() - self._saved_at > SAVE_SECONDS:
+            self._save(lambda course: course.save(with_model=False))
+        return not self._should_stop()
+
+    def _save(self, save: Callable[[Course], None]) -> None:
+        """A failure here must not end the run: the weights in memory would go with it."""
+        self._saved_at = monotonic()
+        try:
+            for course in self._courses.values():
+                save(course)
+            self._run.folder.write_timers(self._run.timers.tree())
+            self._has_unsaved_steps = False
+        except CheckpointError as error:
+            logger.warning("%s Training goes on, and the next save will try again.", error)

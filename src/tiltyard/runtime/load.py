@@ -1,0 +1,76 @@
+"""How busy each role is, and what would make the run faster."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+from tiltyard.metrics import timers
+from tiltyard.metrics.progress import Load
+from tiltyard.runtime.messages import Report
+from tiltyard.settings.run import EnvSettings
+
+
+class LoadMeter:
+    """Shares of the time since `restart`."""
+
+    def __init__(self, environments: int, collectors: int) -> None:
+        self._environments = environments
+        self._collectors = collectors
+        self.restart()
+
+    def restart(self) -> None:
+        self._since = perf_counter()
+        self._game = self._acting = self._learning = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._since
+
+    def add_report(self, report: Report) -> None:
+        self._game += report.game_seconds / self._environments
+        for name in (timers.ACTING, timers.RECORDING):
+            self._acting += report.timers.get(name, (0.0, 0))[0] / self._collectors
+
+    def add_learning(self, seconds: float) -> None:
+        self._learning += seconds
+
+    def load(self) -> Load:
+        parts = (self._game, self._acting, self._learning)
+        return Load(*(min(part / self.seconds, 1.0) for part in parts))
+
+
+@dataclass(frozen=True)
+class Situation:
+    env: EnvSettings
+    collectors: int
+    threaded: bool
+    could_use_gpu: bool  # it learns on the CPU, with a network that a GPU would speed up
+    cores: int
+    idle_share: float  # of the whole machine's processor time
+
+
+def advise(load: Load, situation: Situation) -> str:
+    env, has_spare_cores = situation.env, situation.idle_share * situation.cores >= 0.75
+    # A scene's step runs on its collector, so one collector's scenes take turns.
+    per_collector = env.environments / situation.collectors
+    game = min(load.game * per_collector, 1.0) if env.scene else load.game
+    collecting = load.acting + game if env.scene else load.acting
+    if load.learning >= max(game, load.acting):
+        head = f"The learner is the bottleneck (busy {load.learning:.0%} of the time)."
+        if not situation.threaded and load.learning < 0.8 and has_spare_cores:
+            return f"{head} `threaded: true` would let the game play on during updates."
+        if situation.could_use_gpu:
+            return f"{head} A GPU would help: --torch-device cuda."
+        return f"{head} No flag would help: it takes more cores, or fewer or smaller updates."
+    if per_collector > 1 and collecting >= max(game, 0.6 * (1 - load.learning)):
+        head = f"The collectors are the bottleneck (busy {min(collecting, 1):.0%} of the time)."
+        if has_spare_cores:
+            more = min(2 * situation.collectors, env.environments)
+            return f"{head} Try --num-collectors {more}."
+        return f"{head} No flag would help, as every core is in use."
+    head = f"The game is the bottleneck (busy {game:.0%} of the time)."
+    if env.uses_editor:
+        return f"{head} Make a build, and run several copies: --env BUILD --num-envs 4."
+    if has_spare_cores:
+        flag = f"--num-envs {2 * env.num_envs}" if env.env_path else f"--attach {2 * env.attach}"
+        return f"{head} Try {flag}."
+    return f"{head} Every core is in use, so the game itself is the limit."

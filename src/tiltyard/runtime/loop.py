@@ -1,0 +1,44 @@
+"""The one loop of every run, wherever its collectors are."""
+
+import logging
+from typing import Protocol
+
+from tiltyard.errors import CheckpointError
+from tiltyard.runtime.coordinator import Coordinator
+from tiltyard.runtime.messages import Orders, Report
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 0.2  # seconds between looks at the stop signal
+
+
+class Crew(Protocol):
+    """A run's collectors."""
+
+    def receive(self, timeout: float) -> list[Report]:
+        """Return the reports that are ready, at most one from each. Each needs one answer."""
+
+    def send(self, collector: int, orders: Orders) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def train(coordinator: Coordinator, crew: Crew) -> None:
+    """Run to the end. Whatever ends it, the work so far is saved."""
+    try:
+        while not coordinator.is_done:
+            reports = crew.receive(_PATIENCE)
+            for report in reports:
+                coordinator.absorb(report)
+            if not coordinator.update_may_overlap:
+                coordinator.learn()
+            for report in reports:
+                crew.send(report.collector, coordinator.orders_for(report.collector))
+            coordinator.learn()
+    except BaseException:
+        try:
+            coordinator.finish()
+        except CheckpointError as error:  # the first failure is the one to raise
+            logger.error("%s", error)
+        raise
+    coordinator.finish()

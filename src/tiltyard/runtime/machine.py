@@ -1,0 +1,27 @@
+"""What this process may use of the machine."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def usable_cores() -> int:
+    """Physical cores, since matrix products gain nothing from a core's second thread."""
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    with suppress(AttributeError):  # macOS has no affinity
+        allowed = len(psutil.Process().cpu_affinity())
+        # A small virtual machine's two "threads" are often whole cores of its host.
+        cores = min(max(cores, 2), allowed)
+    with suppress(OSError, ValueError):  # a container's limit
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, max(int(quota) // int(period), 1))
+    return cores
+
+
+def total_memory() -> int:
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

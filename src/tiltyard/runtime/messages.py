@@ -1,0 +1,52 @@
+"""What collectors and the coordinator tell each other. Every `Report` is answered by `Orders`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tiltyard.backends.policy import PolicyPlan, Weights
+from tiltyard.experience.rollout import Rollout
+from tiltyard.metrics.timers import Drained
+from tiltyard.settings.parameters import Sampler
+from tiltyard.specs import BehaviorKey, BehaviorSpec
+from tiltyard.steps import GameStatistic
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """How one collector is to play one behaviour."""
+
+    policy: PolicyPlan
+    horizon: int
+    open_limit: int  # steps that it may hold in open trajectories
+    stride: int  # decisions between its reports
+    lead: int  # decisions that it may make while a report waits for its answer
+
+
+@dataclass(slots=True)
+class Harvest:
+    """What one behaviour yielded since the last report."""
+
+    rollout: Rollout | None
+    entropy: float | None  # the mean over its decisions
+    agents: int  # alive now
+
+
+@dataclass(slots=True)
+class Report:
+    collector: int
+    sightings: dict[BehaviorKey, BehaviorSpec] = field(default_factory=dict)  # new to it
+    harvests: dict[str, Harvest] = field(default_factory=dict)
+    statistics: list[tuple[str, GameStatistic]] = field(default_factory=list)  # by behaviour
+    editor_stopped: bool = False
+    timers: Drained = field(default_factory=dict)
+    game_seconds: float = 0.0  # summed over its environments
+    is_first: bool = False  # it has had no orders yet
+
+
+@dataclass(slots=True)
+class Orders:
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+    weights: dict[str, Weights] = field(default_factory=dict)
+    quotas: dict[str, int] = field(default_factory=dict)  # closed steps worth a report at once
+    parameters: Mapping[str, Sampler] | None = None
+    reset: bool = False

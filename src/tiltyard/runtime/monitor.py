@@ -1,0 +1,57 @@
+"""Keeps the load on show, and gives one line of advice once the run has settled."""
+
+import logging
+from collections.abc import Collection
+
+import psutil
+
+from tiltyard.runtime.course import Course, Run
+from tiltyard.runtime.load import LoadMeter, Situation, advise
+from tiltyard.runtime.messages import Report
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_WINDOW = 3.0  # seconds
+
+
+class Monitor:
+    """Measures from update to update, since the load between two updates misleads."""
+
+    def __init__(self, run: Run, collectors: int) -> None:
+        self._run = run
+        self._collectors = collectors
+        self._meter = LoadMeter(run.settings.env_settings.environments, collectors)
+        self._windows = 0
+        self._updates = 0
+
+    def add_report(self, report: Report) -> None:
+        if report.sightings or report.editor_stopped:
+            self._meter.restart()  # the wait for a game says nothing about the load
+            return
+        self._meter.add_report(report)
+        if self._windows < 2:
+            self._run.reporter.show_load(*self._meter.load())
+
+    def add_learning(self, seconds: float) -> None:
+        self._meter.add_learning(seconds)
+
+    def after_update(self, courses: Collection[Course]) -> None:
+        self._updates += 1
+        # The first update also loads or compiles kernels.
+        if self._updates > 1 and self._meter.seconds < _SHORTEST_WINDOW:
+            return
+        load, idle_share = self._meter.load(), 1 - psutil.cpu_percent() / 100
+        self._meter.restart()
+        self._windows += 1
+        self._run.reporter.show_load(*load)
+        if self._windows == 2:
+            computes = [course.learner.setup.compute for course in courses]
+            situation = Situation(
+                self._run.settings.env_settings,
+                self._collectors,
+                threaded=all(course.settings.threaded for course in courses),
+                could_use_gpu=any(not c.fused and c.device.type == "cpu" for c in computes),
+                cores=self._run.lanes.cores,
+                idle_share=idle_share,
+            )
+            logger.info("%s", advise(load, situation))

@@ -1,0 +1,82 @@
+"""How much experience a behaviour holds, in its collectors and in its learner."""
+
+import logging
+
+import psutil
+
+from tiltyard.algorithms.sac import replay_capacity
+from tiltyard.backends.policy import PolicyPlan
+from tiltyard.errors import TrainingError
+from tiltyard.experience.buffer import Buffer
+from tiltyard.experience.rows import row_type
+from tiltyard.runtime.machine import total_memory
+from tiltyard.runtime.messages import Assignment
+from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.hyperparameters import SACSettings
+from tiltyard.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_STRIDE = 256  # normalisers and lessons are at most this many decisions out of date
+_SAC_OPEN_STEPS = 16384  # without memory, the length of its trajectories means nothing to SAC
+_SAC_STEPS_OWED = 128  # gradient steps by which a threaded run's players may get ahead
+_SHORTEST_USEFUL_HORIZON = 16
+
+
+def open_limit(settings: BehaviorSettings) -> int:
+    """The steps that open trajectories may hold, over all collectors."""
+    hyper = settings.hyperparameters
+    if isinstance(hyper, SACSettings):
+        return min(hyper.buffer_size, _SAC_OPEN_STEPS)
+    return hyper.buffer_size
+
+
+def assignment(policy: PolicyPlan, settings: BehaviorSettings, collectors: int) -> Assignment:
+    hyper = settings.hyperparameters
+    if isinstance(hyper, SACSettings):
+        ahead = int(_SAC_STEPS_OWED * hyper.steps_per_update) // collectors
+        stride = _LONGEST_STRIDE
+    else:
+        ahead = hyper.buffer_size // collectors
+        # Two strides may be played during an update, and they should be little beside a buffer.
+        stride = max(min(_LONGEST_STRIDE, ahead // 16), 1) if collectors > 1 else _LONGEST_STRIDE
+    return Assignment(
+        policy,
+        settings.time_horizon,
+        max(open_limit(settings) // collectors, 1),
+        stride,
+        lead=max(ahead, 1) if settings.threaded else stride,
+    )
+
+
+def require_memory(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+    hyper = settings.hyperparameters
+    if isinstance(hyper, SACSettings):
+        rows = min(replay_capacity(settings), settings.max_steps)
+    else:
+        rows = min(hyper.buffer_size, settings.max_steps)
+    row_bytes = Buffer.row_bytes(row_type(spec, settings.network_settings))
+    needed, total = rows * row_bytes, total_memory()
+    facts = f"The buffer of {name!r} needs {needed / 1e9:,.1f} GB for {rows:,} steps"
+    cure = "Lower buffer_size, or make the observations smaller"
+    if any(len(sensor.shape) == 3 and not sensor.is_uint8 for sensor in spec.observations):
+        cure += " (an image with PNG compression takes a quarter of the room)"
+    if needed > total:
+        raise TrainingError(f"{facts}, but this machine has {total / 1e9:,.1f} GB. {cure}.")
+    if needed > (free := psutil.virtual_memory().available):
+        logger.warning("%s, and only %.1f GB is free now. %s.", facts, free / 1e9, cure)
+
+
+def crowding(name: str, agents: int, settings: BehaviorSettings) -> str | None:
+    """A warning, if so many agents share the buffer that their trajectories must be short."""
+    length = 2 * open_limit(settings) // max(agents, 1)  # of the oldest, when they are staggered
+    wanted = min(settings.time_horizon, _SHORTEST_USEFUL_HORIZON)
+    if isinstance(settings.hyperparameters, SACSettings):
+        wanted = min(wanted, settings.sequence_length - 1)
+    if length >= wanted:
+        return None
+    return (
+        f"{name!r} has {agents:,} agents, so its trajectories are cut after about "
+        f"{max(length, 1)} steps instead of time_horizon ({settings.time_horizon}). Raise "
+        f"buffer_size to {agents * wanted:,} or more, or use fewer agents."
+    )
