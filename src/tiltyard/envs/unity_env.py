@@ -90,9 +90,9 @@ class UnityEnv(ABC):
         told, orders = connection.told, self.link.orders
         parameters = b"" if orders is told else orders.parameters
         if orders.resets == told.resets:
-            connection.answers.put(codec.write(actions, parameters))
+            connection.answer(codec.write(actions, parameters))
         else:
-            connection.answers.put(replies.reset(parameters))
+            connection.answer(replies.reset(parameters))
             self._pool.ready.append(EnvRestart(self.env_id))
         connection.told = orders
         self._is_owed_a_reply = False

@@ -138,6 +138,7 @@ class LaunchedEnv(UnityEnv):
                 + player.describe_logs()
             )
         self._schedule_restart(failure, player.describe_logs())
+        self.check(time.monotonic())  # a restart that is due need not wait for the next receive
 
     def _schedule_restart(self, failure: str, details: str) -> None:
         now = time.monotonic()

@@ -41,12 +41,25 @@ class Connection:
         self.versions, self.peer = versions, peer
         self.told: Orders | None = None  # None until the handshake is over
         self.is_open = True
-        self.answers: SimpleQueue[bytes] = SimpleQueue()
+        self._answers: SimpleQueue[bytes] = SimpleQueue()
+        self._receipts: SimpleQueue[None] = SimpleQueue()
+
+    def answer(self, reply: bytes) -> None:
+        """Give the reply to a call that has been reported."""
+        self._answers.put(reply)
+        # Blocking lends the GIL to the handler. Otherwise the reply would lie here, and the game
+        # stand idle, for as long as our caller went on computing.
+        self._receipts.get()
+
+    def await_answer(self) -> bytes:
+        reply = self._answers.get()
+        self._receipts.put(None)
+        return reply
 
     def hang_up(self) -> None:
         """Tell the game to stop, in answer to its present call or its next one."""
         self.is_open = False
-        self.answers.put(replies.STOP)
+        self._answers.put(replies.STOP)
 
 
 class Connected(NamedTuple):
@@ -54,7 +67,7 @@ class Connected(NamedTuple):
 
 
 class Called(NamedTuple):
-    """The game waits until an answer is put in `connection.answers`."""
+    """The game waits for `connection.answer`."""
 
     connection: Connection
     output: Message
@@ -117,7 +130,7 @@ class Link:
             connection.told = orders = self.orders
             return replies.reset(self._welcome.engine + orders.parameters)
         self._report(Called(connection, output))
-        return connection.answers.get()
+        return connection.await_answer()
 
     def _greet(self, introduction: Message, peer: str) -> bytes:
         if not self._is_accepting:

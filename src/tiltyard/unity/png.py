@@ -35,9 +35,8 @@ def decode_planes(data: bytes, height: int, width: int, most_planes: int) -> lis
             image = Image.frombytes(mode, (width, height), pixels, "zip", mode)
         except (ValueError, OSError):
             raise PngError("its pixels cannot be inflated") from None
-        planes += [
-            np.ndarray((height, width), np.uint8, image.tobytes("raw", band)) for band in mode
-        ]
+        colors = np.ndarray((height, width, len(mode)), np.uint8, image.tobytes())
+        planes.extend(colors.transpose(2, 0, 1))
     return planes
 
 

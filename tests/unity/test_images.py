@@ -1,0 +1,151 @@
+import contextlib
+import io
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import wire
+from tests.support.scripted import picture
+from tests.unity.conversation import Conversation
+from tiltyard.errors import GameError
+from tiltyard.settings.run import ImageOrder
+from tiltyard.unity.sensors import BLANK_MESSAGES_BEFORE_WARNING
+
+PACKAGES = ["1.0.8", "2.0.1", "3.0.0-exp.1", "4.0.0", "4.0.1"]
+PIXELS = picture(0)
+PNG = wire.png_files(PIXELS)
+
+
+def flat(*values):
+    return np.array(values, np.uint8).reshape(-1, 1, 1) * np.ones((2, 2), np.uint8)
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def saved_as(mode):
+    file = io.BytesIO()
+    Image.fromarray(np.dstack(PIXELS)).convert(mode).save(file, "PNG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_uncompressed_pixels_arrive_unscrambled_from_every_package(package):
+    seen = Conversation(package).observe(wire.image(PIXELS, package, compress=False))
+
+    assert (seen.dtype, seen.flags.c_contiguous) == (np.float32, True)
+    np.testing.assert_allclose(seen * 255, PIXELS, atol=1e-4)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_png_pixels_arrive_as_bytes_from_every_package(package):
+    seen = Conversation(package).observe(wire.image(PIXELS, package))
+
+    np.testing.assert_array_equal(seen, PIXELS, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("announced", "written_like", "order"),
+    [("4.0.0", "4.0.1", ImageOrder.CHW), ("4.0.1", "4.0.0", ImageOrder.HWC)],
+)
+def test_the_order_flag_overrides_the_package_version(announced, written_like, order):
+    observation = wire.image(PIXELS, written_like, compress=False)
+
+    seen = Conversation(announced, order=order).observe(observation)
+
+    np.testing.assert_allclose(seen * 255, PIXELS, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("planes", "name", "mapping", "expected"),
+    [
+        ([1, 2, 3, 4, 5], "camera", [], [1, 2, 3, 4, 5]),
+        ([255, 255, 254], "camera", [], [255]),
+        ([255, 0, 0], "Grid-OneHot", [], [255]),
+        ([10, 20, 60, 200, 200, 200], "stack", [0, 0, 0, 1, 1, 1], [30, 200]),
+        ([1, 2, 3, 4, 5, 6], "stack", [1, 0, -1, 2, 3, -1], [2, 1, 4, 5]),
+    ],
+)
+def test_the_planes_of_concatenated_files_become_channels(planes, name, mapping, expected):
+    png = wire.png_files(flat(*planes))
+    observation = wire.observation([len(expected), 2, 2], png=png, mapping=mapping, name=name)
+
+    np.testing.assert_array_equal(Conversation().observe(observation), flat(*expected))
+
+
+@pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("LA", 2), ("RGBA", 4), ("RGBA", 3)])
+def test_gray_and_transparent_files_give_the_planes_that_they_hold(mode, channels):
+    png = saved_as(mode)
+    expected = np.atleast_3d(Image.open(io.BytesIO(png))).transpose(2, 0, 1)[:channels]
+
+    seen = Conversation().observe(wire.observation([channels, 20, 24], png=png))
+
+    np.testing.assert_array_equal(seen, expected)
+
+
+def test_a_signature_inside_a_file_does_not_split_it():
+    png = PNG[:33] + chunk(b"teXt", PNG[:8] + b"IEND") + PNG[33:]
+
+    seen = Conversation().observe(wire.observation(PIXELS.shape, png=png))
+
+    np.testing.assert_array_equal(seen, PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("png", "complaint"),
+    [
+        (b"", "signature"),
+        (PNG[:-5], "cut short"),
+        (PNG[:60] + b"?" + PNG[61:], "checksum"),
+        (PNG[:33] + chunk(b"IDAT", b"not deflated") + PNG[-12:], "inflated"),
+        (PNG[:8] + PNG[33:], "header"),
+        (wire.png_files(PIXELS[:, :10]), "24 pixels wide and 10 high"),
+        (saved_as("L"), "1 colour planes instead of 3"),
+        (saved_as("P"), "palette"),
+        (PNG * 50, "more than 12"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_png_names_behavior_and_sensor(png, complaint):
+    with pytest.raises(GameError, match=f"'Cart', sensor 'eye'.*{complaint}"):
+        Conversation().observe(wire.observation(PIXELS.shape, png=png, name="eye"))
+
+
+def test_a_mapping_that_leaves_a_channel_empty_is_refused():
+    with pytest.raises(GameError, match=r"mapping \[0, 2, 2\]"):
+        Conversation().observe(wire.observation(PIXELS.shape, png=PNG, mapping=[0, 2, 2]))
+
+
+def test_mangled_pixels_under_a_good_checksum_never_raise_anything_else():
+    rng, conversation, accepted = random.Random(0), Conversation(), 0
+    for _ in range(500):
+        rows = bytearray(20 * (1 + 3 * 24))
+        rows[rng.randrange(20) * 73] = rng.randrange(10)  # a row's filter; only 0 to 4 exist
+        deflated = bytearray(zlib.compress(rows))
+        deflated[rng.randrange(len(deflated))] ^= rng.choice([0, rng.randrange(256)])
+        png = PNG[:33] + chunk(b"IDAT", bytes(deflated)) + PNG[-12:]
+        with contextlib.suppress(GameError):
+            conversation.observe(wire.observation(PIXELS.shape, png=png))
+            accepted += 1
+
+    assert 0 < accepted < 500
+
+
+@pytest.mark.parametrize(
+    ("name", "second_frame", "warnings"),
+    [("eye", flat(9, 9, 0), 1), ("eye", PIXELS[:, :2, :2], 0), ("Grid-OneHot", flat(9, 9, 0), 0)],
+)
+def test_only_a_camera_that_never_shows_anything_is_reported_once(name, second_frame, warnings):
+    conversation, blank = Conversation(), flat(9, 9, 0)
+
+    for frame in [blank, second_frame, *[blank] * 2 * BLANK_MESSAGES_BEFORE_WARNING]:
+        conversation.observe(wire.image(frame, name=name))
+
+    assert len(conversation.warnings) == warnings
+    for warning in conversation.warnings:
+        assert "behaviour 'Cart', sensor 'eye'" in warning
