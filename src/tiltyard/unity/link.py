@@ -14,7 +14,7 @@ import grpc
 from tiltyard.errors import GameError
 from tiltyard.unity import replies
 from tiltyard.unity.messages import STATUS_OK, Message, parse_request
-from tiltyard.unity.server import Server
+from tiltyard.unity.server import Server, confirm_reply
 from tiltyard.unity.versions import GameVersions
 
 
@@ -47,14 +47,13 @@ class Connection:
     def answer(self, reply: bytes) -> None:
         """Give the reply to a call that has been reported."""
         self._answers.put(reply)
-        # Blocking lends the GIL to the handler. Otherwise the reply would lie here, and the game
-        # stand idle, for as long as our caller went on computing.
+        # The handler needs the GIL until the reply has left. If we did not block, the game would
+        # stand idle for as long as our caller went on computing.
         self._receipts.get()
 
     def await_answer(self) -> bytes:
-        reply = self._answers.get()
-        self._receipts.put(None)
-        return reply
+        confirm_reply(self._receipts)
+        return self._answers.get()
 
     def hang_up(self) -> None:
         """Tell the game to stop, in answer to its present call or its next one."""

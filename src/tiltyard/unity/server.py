@@ -17,6 +17,7 @@ from tiltyard.errors import GameError
 MAX_MESSAGE_BYTES = 2**30
 
 Handler = Callable[[bytes, grpc.ServicerContext], bytes]
+_Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 _SERVICE = "communicator_objects.UnityToExternalProto"
 _OPTIONS = (
@@ -120,6 +121,29 @@ def _bind(host: str, port: int) -> int:
         return int(probe.getsockname()[1])
 
 
+def confirm_reply(receipts: SimpleQueue[None]) -> None:
+    """For a handler: have a receipt put there once gRPC has taken what the handler returns."""
+    thread = threading.current_thread()
+    assert isinstance(thread, _HandlerThread)
+    thread.receipts = receipts
+
+
+class _HandlerThread(threading.Thread):
+    def __init__(self, calls: SimpleQueue[_Call | None]) -> None:
+        super().__init__(name="unity-link", daemon=True)
+        self._calls = calls
+        self.receipts: SimpleQueue[None] | None = None
+
+    def run(self) -> None:
+        while call := self._calls.get():
+            try:
+                call[0](*call[1])
+            finally:
+                receipts, self.receipts = self.receipts, None
+                if receipts is not None:
+                    receipts.put(None)
+
+
 class _HandlerThreads(ThreadPoolExecutor):
     """Daemon threads: the standard ones would keep Python from exiting while a game waits.
 
@@ -129,12 +153,12 @@ class _HandlerThreads(ThreadPoolExecutor):
     _COUNT = 2
 
     def __init__(self) -> None:
-        self._calls: SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]] | None] = SimpleQueue()
+        self._calls: SimpleQueue[_Call | None] = SimpleQueue()
         # gRPC watches the future only to limit concurrent calls, and we set no limit.
         self._done: Future[Any] = Future()
         self._done.set_result(None)
         for _ in range(self._COUNT):
-            threading.Thread(target=self._work, name="unity-link", daemon=True).start()
+            _HandlerThread(self._calls).start()
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
         self._calls.put((function, args))
@@ -143,7 +167,3 @@ class _HandlerThreads(ThreadPoolExecutor):
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         for _ in range(self._COUNT):
             self._calls.put(None)
-
-    def _work(self) -> None:
-        while call := self._calls.get():
-            call[0](*call[1])
