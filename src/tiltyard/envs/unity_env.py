@@ -73,7 +73,7 @@ class UnityEnv(ABC):
             if event.connection is self._connection and self._codec is not None:
                 steps, statistics = self._codec.read(event.output)
                 self._is_owed_a_reply = self._pool.has_stepped = True
-                self._pool.ready.append(EnvStep(self.env_id, steps, statistics))
+                self._pool.ready.append(EnvStep(self.env_id, steps, statistics, event.seconds))
         elif isinstance(event, Connected):
             self._on_connected(event.connection)
         elif isinstance(event, GameError):

@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from tiltyard.maths.jit import kernel
 from tiltyard.maths.actions import (
     ACTION_CLIP,
     FORBIDDEN_LOGIT,
@@ -15,6 +14,7 @@ from tiltyard.maths.actions import (
     LOG_SIGMA_MAX,
     LOG_SIGMA_MIN,
 )
+from tiltyard.maths.jit import kernel
 from tiltyard.specs import Array
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tiltyard.maths.jit import kernel
 from tiltyard.maths.actions import HALF_LOG_TWO_PI
+from tiltyard.maths.jit import kernel
 from tiltyard.specs import Array
 
 

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from tiltyard.maths.jit import kernel
 from tiltyard.maths.actions import HALF_LOG_TWO_PI, LOG_SIGMA_MAX, LOG_SIGMA_MIN
+from tiltyard.maths.jit import kernel
 from tiltyard.specs import Array
 
 
 @kernel
 def squashed_sample(head: Array, noise: Array, actions: Array, log_prob: Array) -> None:
-    """Fill `actions` [N, A] and the first column of `log_prob` with their summed log-probability."""
+    """Fill `actions` [N, A] and put their summed log-probability in `log_prob[:, 0]`."""
     rows, size = noise.shape
     for row in range(rows):
         total = 0.0

@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from tiltyard.errors import GameError, NoPlayersLeftError
+from tiltyard.errors import GameError, NoPlayersLeft
 from tiltyard.launch.channel import Channel
 from tiltyard.launch.pools import PoolPlan
 from tiltyard.launch.worker import Failure, run_collector
@@ -114,7 +114,7 @@ class ProcessCrew:
     def _fail(self, index: int, failure: Failure) -> None:
         error = failure.error or CollectorError(failure.summary)
         error.add_note(f"In collector {index}:\n{failure.traceback}")
-        if not isinstance(error, NoPlayersLeftError):
+        if not isinstance(error, NoPlayersLeft):
             raise error
         self._workers.pop(index).end(monotonic() + _CLOSING_SECONDS)
         self._retire(error)

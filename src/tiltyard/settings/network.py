@@ -69,7 +69,7 @@ class NetworkSettings(Section):
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """Each hidden layer's width. The first is also that of the image and entity encoders."""
+        """Each hidden layer's width. The first is also that of the image encoders."""
         if isinstance(self.hidden_units, tuple):
             return self.hidden_units
         return (self.hidden_units,) * max(self.num_layers, 1)

@@ -7,6 +7,7 @@ Everything else is reported as an event.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from queue import SimpleQueue
+from time import perf_counter
 from typing import NamedTuple
 
 import grpc
@@ -43,6 +44,7 @@ class Connection:
         self.is_open = True
         self._answers: SimpleQueue[bytes] = SimpleQueue()
         self._receipts: SimpleQueue[None] = SimpleQueue()
+        self.answered_at = perf_counter()
 
     def answer(self, reply: bytes) -> None:
         """Give the reply to a call that has been reported."""
@@ -53,7 +55,9 @@ class Connection:
 
     def await_answer(self) -> bytes:
         confirm_reply(self._receipts)
-        return self._answers.get()
+        reply = self._answers.get()
+        self.answered_at = perf_counter()
+        return reply
 
     def hang_up(self) -> None:
         """Tell the game to stop, in answer to its present call or its next one."""
@@ -70,6 +74,7 @@ class Called(NamedTuple):
 
     connection: Connection
     output: Message
+    seconds: float  # since its last answer
 
 
 class Left(NamedTuple):
@@ -128,7 +133,7 @@ class Link:
         if connection.told is None:
             connection.told = orders = self.orders
             return replies.reset(self._welcome.engine + orders.parameters)
-        self._report(Called(connection, output))
+        self._report(Called(connection, output, perf_counter() - connection.answered_at))
         return connection.await_answer()
 
     def _greet(self, introduction: Message, peer: str) -> bytes:

@@ -157,7 +157,7 @@ class FusedSAC:
                 head_gradient,
             )
         self._actor.backward(head_gradient, self._gradient)
-        return float(np.vdot(q, fresh.probabilities)) / rows
+        return float(np.vdot(q, fresh.probabilities) / rows)
 
     def _by_signal(self, q: Array) -> Array:
         return q.reshape(len(q), self._model.signals, -1)

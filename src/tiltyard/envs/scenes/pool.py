@@ -36,8 +36,9 @@ class ScenePool:
             if restarts:
                 self._to_reset.remove(env_id)
                 messages.append(EnvRestart(env_id))
+            started = time.perf_counter()
             step = scene.reset() if restarts or actions is None else scene.step(actions)
-            messages.append(EnvStep(env_id, {scene.key: step}))
+            messages.append(EnvStep(env_id, {scene.key: step}, (), time.perf_counter() - started))
         return messages
 
     def reply(self, env_id: int, actions: Mapping[BehaviorKey, Actions]) -> None:

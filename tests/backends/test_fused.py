@@ -1,0 +1,118 @@
+"""The fused back end against autograd, on the same flat memory."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.specs import behaviors, random_masks, random_observations, seeded
+from tiltyard.backends.autograd.ppo import TorchPPO
+from tiltyard.backends.autograd.sac import TorchSAC
+from tiltyard.backends.fused.ppo import FusedPPO
+from tiltyard.backends.fused.sac import FusedSAC
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.models import PPOModel, SACModel
+from tiltyard.backends.seam import PPOBatch, SACBatch, Sequences
+
+CPU = torch.device("cpu")
+PLENTY_OF_WORK = 10**8  # a batch size that earns every lane
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def shake(flat, seed):
+    flat.values += 0.3 * torch.randn(flat.values.shape, generator=seeded(seed))
+
+
+def random_choices(actions, allowed, rng):
+    scores = rng.random(allowed.shape) + allowed
+    edges = actions.branch_edges
+    chosen = np.empty((len(allowed), len(actions.branches)), np.int32)
+    for branch in range(len(actions.branches)):
+        chosen[:, branch] = scores[:, edges[branch] : edges[branch + 1]].argmax(1)
+    return chosen
+
+
+def assert_same(model, fused, reference, *arguments):
+    model.flat.gradient.fill_(np.nan)  # each back end must write all of it
+    reference.gradient(*arguments)
+    expected, expected_losses = model.flat.gradient.numpy().copy(), reference.take_losses()
+    model.flat.gradient.fill_(np.nan)
+    for _ in range(2):  # nothing may carry over from one minibatch to the next
+        fused.gradient(*arguments)
+        assert fused.take_losses() == pytest.approx(expected_losses, rel=1e-3, abs=1e-4)
+        tolerance = 2e-5 * max(np.abs(expected).max(), 1)
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(model.flat.gradient.numpy(), expected, 1e-3, tolerance)
+    sequences = arguments[0].sequences
+    np.testing.assert_allclose(
+        fused.values(sequences)[0], reference.values(sequences)[0], 1e-4, 1e-5
+    )
+
+
+@given(
+    behavior=behaviors(dense=True),
+    rows=st.integers(1, 40),
+    signals=st.integers(1, 3),
+    shared=st.booleans(),
+    cores=st.sampled_from([1, 2, 6]),
+    seed=st.integers(0, 999),
+)
+def test_ppo_gradient_equals_autograds(behavior, rows, signals, shared, cores, seed):
+    spec, settings = behavior
+    rng, actions = np.random.default_rng(seed), spec.actions
+    model = PPOModel(spec, settings, signals, shared, seeded(seed), CPU)
+    shake(model.flat, seed)
+    allowed = random_masks(actions, rows, rng)
+    batch = PPOBatch(
+        Sequences(random_observations(spec.observations, rows, rng)),
+        None,
+        allowed,
+        normal(rng, rows, actions.continuous),
+        random_choices(actions, allowed, rng),
+        log_prob=0.5 * normal(rng, rows, actions.components) - 1,
+        advantage=normal(rng, rows),
+        returns=normal(rng, rows, signals),
+    )
+    lanes = Lanes(cores)
+
+    assert_same(model, FusedPPO(model, PLENTY_OF_WORK, lanes), TorchPPO(model), batch, 0.2, 0.05)
+    lanes.close()
+
+
+@given(
+    behavior=behaviors(dense=True),
+    rows=st.integers(1, 40),
+    signals=st.integers(1, 3),
+    cores=st.sampled_from([1, 2]),
+    clamped=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_sac_gradient_equals_autograds(behavior, rows, signals, cores, clamped, seed):
+    spec, settings = behavior
+    rng, actions = np.random.default_rng(seed), spec.actions
+    model = SACModel(spec, settings, signals, 0.5, seeded(seed), CPU)
+    shake(model.flat, seed)
+    shake(model.target_flat, seed + 1)
+    if clamped and actions.continuous:
+        model.actor.head.bias.data[actions.continuous] = 2  # log sigma straddles its limit
+    allowed = random_masks(actions, rows, rng)
+    batch = SACBatch(
+        Sequences(random_observations(spec.observations, rows, rng)),
+        None,
+        allowed,
+        np.tanh(normal(rng, rows, actions.continuous)),
+        random_choices(actions, allowed, rng),
+        following=Sequences(random_observations(spec.observations, rows, rng)),
+        following_rows=None,
+        rewards=normal(rng, rows, signals),
+        discounts=rng.random((rows, signals), np.float32),
+        noise=normal(rng, rows, actions.continuous),
+    )
+    lanes = Lanes(cores)
+
+    assert_same(model, FusedSAC(model, PLENTY_OF_WORK, lanes), TorchSAC(model), batch)
+    lanes.close()

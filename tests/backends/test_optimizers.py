@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from tests.support.specs import seeded
+from tiltyard.backends.autograd.adam import TorchAdam
+from tiltyard.backends.autograd.sac import TorchSAC
+from tiltyard.backends.fused.adam import FusedAdam
+from tiltyard.backends.fused.sac import FusedSAC
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.models import SACModel
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+SPEC = BehaviorSpec((ObservationSpec("state", (3,)),), ActionSpec(2))
+both = pytest.mark.parametrize("optimizer_type", [FusedAdam, TorchAdam])
+
+
+@pytest.fixture
+def model():
+    return SACModel(SPEC, NetworkSettings(hidden_units=5), 1, 1.0, seeded(), torch.device("cpu"))
+
+
+@both
+@pytest.mark.parametrize("max_norm", [None, 3.0])
+def test_steps_equal_pytorchs_adam_with_its_clipping(model, optimizer_type, max_norm):
+    twin = torch.nn.Parameter(model.flat.values.clone())
+    reference, ours = torch.optim.Adam([twin], lr=0.01), optimizer_type(model, max_norm)
+    for step, size in enumerate([1.0, 0.01, 5.0, 0.1]):
+        twin.grad = size * torch.randn(twin.shape, generator=seeded(step))
+        model.flat.gradient.copy_(twin.grad)
+        if max_norm:
+            torch.nn.utils.clip_grad_norm_([twin], max_norm)
+        reference.step()
+        ours.step(0.01)
+
+    torch.testing.assert_close(model.flat.values, twin.data)
+
+
+@both
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_gradient_that_is_not_finite_changes_nothing(model, optimizer_type, bad):
+    optimizer, before = optimizer_type(model, None), model.flat.values.clone()
+    model.flat.gradient.fill_(1)
+    model.flat.gradient[7] = bad
+
+    optimizer.step(0.1)
+
+    assert torch.equal(model.flat.values, before)
+    assert not model.adam_mean.any()
+    assert model.adam_steps == 0
+    assert [optimizer.take_skipped(), optimizer.take_skipped()] == [1, 0]
+
+
+@pytest.mark.parametrize("backend", [TorchSAC, lambda model: FusedSAC(model, 8, Lanes(1))])
+def test_the_target_moves_tau_of_the_way_to_the_critic(model, backend):
+    model.flat.values.fill_(10)
+    model.target_flat.values.fill_(2)
+
+    backend(model).follow(0.25)
+
+    assert model.target.head.weight.unique().tolist() == [4.0]

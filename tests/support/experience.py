@@ -1,0 +1,44 @@
+"""Scripted experience, in which each observation is one number that names its record."""
+
+import numpy as np
+
+from tiltyard.experience.recorder import Recorder
+from tiltyard.experience.rows import row_type
+from tiltyard.settings.network import NetworkSettings
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+SPEC = BehaviorSpec((ObservationSpec("mark", (1,)),), ActionSpec(1))
+
+
+class Script:
+    def __init__(self, horizon=100, open_limit=10**6, network=None):
+        self.rows = row_type(SPEC, network or NetworkSettings())
+        self.recorder = Recorder(self.rows, horizon, open_limit, collector=0)
+
+    def send(self, decide=None, end=None, interrupted=False, env=0, bad=()):
+        """`decide` and `end` map ids to marks. A record's reward is a tenth of its mark."""
+        records = [*(end or {}).items(), *(decide or {}).items()]
+        ids, marks = np.array(records).T
+        endings = len(end or {})
+        rows = np.zeros(len(ids), self.rows)
+        rows["obs_0"][:, 0] = marks
+        rewards = np.stack([marks / 10, 0 * marks], 1).astype(np.float32)
+        slots = self.recorder.slots_of(env, 0, ids, endings)
+        unusable = np.isin(marks, bad) if len(bad) else None
+        return self.recorder.record(slots, rows, rewards, np.full(endings, interrupted), unusable)
+
+    def play(self, marks, ending=None, agent=0):
+        """One agent's decisions. With `ending`, the last mark ends its episode."""
+        for mark in marks[:-1] if ending else marks:
+            self.send({agent: mark})
+        if ending:
+            self.send(end={agent: marks[-1]}, interrupted=ending == "interrupted")
+        return self.recorder.take()
+
+
+def marks_of(rollout):
+    """Each trajectory's marks, with its closing one."""
+    if rollout is None:
+        return []
+    ends = np.cumsum(rollout.trajectories["steps"] + 1)[:-1]
+    return [part.tolist() for part in np.split(rollout.rows["obs_0"][:, 0].astype(int), ends)]
