@@ -27,6 +27,7 @@ def parse_options():
     add("-nographics", action="store_true", help="blanks the images, as in Unity")
     add("-batchmode", action="store_true")
     add("--scene", default="echo", help=f"a built-in scene, or one of {', '.join(SCRIPTS)}")
+    add("--behavior", help="another name for the scene's behaviour")
     add("--fresh-ids", action="store_true", help="a new id for each episode of a scripted scene")
     add("--raw-visual", action="store_true", help="floats instead of PNG")
     add("--package", default="4.0.3")
@@ -69,10 +70,6 @@ def _sampler(sent):
         return parameters.GaussianSampler(seed=seed, mean=numbers[0], st_dev=numbers[1])
     intervals = tuple(zip(numbers[::2], numbers[1::2], strict=True))
     return parameters.MultiRangeSampler(seed=seed, intervals=intervals)
-
-
-def _wire_name(key):
-    return f"{key.name}?team={key.team}"
 
 
 class Player:
@@ -134,6 +131,9 @@ class Player:
             message = self._request(steps, count)
             count += 1
 
+    def _wire_name(self, key):
+        return f"{self.options.behavior or key.name}?team={key.team}"
+
     def _is_faulty(self, seed):
         options = self.options
         if options.faulty_starts is not None:
@@ -144,17 +144,17 @@ class Player:
 
     def _request(self, steps, count):
         brains = [
-            wire.brain(_wire_name(key), *vars(step.spec.actions).values(), old=self.is_old)
+            wire.brain(self._wire_name(key), *vars(step.spec.actions).values(), old=self.is_old)
             for key, step in steps.items()
             if key not in self.described
         ]
         self.described.update(steps)
-        records = {_wire_name(key): [] for key in self.described}  # Unity lists idle ones too
+        records = {self._wire_name(key): [] for key in self.described}  # Unity lists idle ones too
         for key, step in steps.items():
             # Unity puts each ending wherever it falls among the decisions.
             places = [*range(step.endings), *range(step.decisions)]
             rows = sorted(range(len(places)), key=places.__getitem__)
-            records[_wire_name(key)] = [self._record(step, row) for row in rows]
+            records[self._wire_name(key)] = [self._record(step, row) for row in rows]
         return wire.request(records, brains, wire.statistic("Player/Step", count, aggregation=1))
 
     def _record(self, step, row):
@@ -185,10 +185,10 @@ class Player:
     def _actions(self, reply, steps):
         asking = {key: step for key, step in steps.items() if step.decisions}
         given = {name for name, rows in reply.actions.items() if rows}
-        assert given == set(map(_wire_name, asking)), f"actions for {given}"
+        assert given == set(map(self._wire_name, asking)), f"actions for {given}"
         actions = {}
         for key, step in asking.items():
-            spec, rows = step.spec.actions, reply.actions[_wire_name(key)]
+            spec, rows = step.spec.actions, reply.actions[self._wire_name(key)]
             if self.is_old:
                 rows = [([], old, []) if spec.branches else (old, [], []) for _, _, old in rows]
             continuous = np.array([row[0] for row in rows], np.float32)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tiltyard.atomic import replacing
 from tiltyard.errors import CheckpointError
-from tiltyard.metrics.atomic import replacing
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
+from tiltyard.atomic import TEMPORARY_SUFFIX, rename
 from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.checkpoint import seal_if_whole
 from tiltyard.checkpoints.disk import explaining, write_file, write_json
 from tiltyard.checkpoints.seal import Seal, made_by_ml_agents
 from tiltyard.checkpoints.status import TrainingStatus
 from tiltyard.errors import CheckpointError
-from tiltyard.metrics.atomic import TEMPORARY_SUFFIX, rename
 from tiltyard.settings.run import CheckpointSettings, RunSettings
 
 logger = logging.getLogger(__name__)

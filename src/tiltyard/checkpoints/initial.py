@@ -9,6 +9,7 @@ from tiltyard.checkpoints.checkpoint import Checkpoint, read_checkpoint, read_ne
 from tiltyard.checkpoints.seal import read_sealed
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.run import CheckpointSettings, RunSettings
+from tiltyard.settings.section import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -70,17 +71,21 @@ def _has_checkpoint(source: Path, behavior: str) -> bool:
 
 
 def _is_in_source_run(run: CheckpointSettings, init_path: str) -> bool:
-    return run.initialize_from is not None and Path(init_path).name == init_path
+    return run.initialize_from is not None and local_path(init_path).name == init_path
 
 
 def _source_run(run: CheckpointSettings, run_id: str) -> Path:
-    return _following_force(run, Path(run.results_dir, run_id))
+    return _following_force(run, local_path(f"{run.results_dir}/{run_id}"))
 
 
 def _init_file(run: CheckpointSettings, behavior: str, init_path: str) -> Path:
-    path = Path(init_path)
+    path = local_path(init_path)
     if _is_in_source_run(run, init_path):
-        path = Path(run.results_dir, str(run.initialize_from), layout.file_name(behavior), path)
+        path = (
+            local_path(f"{run.results_dir}/{run.initialize_from}")
+            / layout.file_name(behavior)
+            / path
+        )
     path = _following_force(run, path)
     if not path.is_file():
         raise CheckpointError(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from numpy.lib import format as npy
 
+from tiltyard.atomic import replacing
 from tiltyard.checkpoints.disk import explaining
-from tiltyard.metrics.atomic import replacing
 from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)

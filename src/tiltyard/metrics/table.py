@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from tiltyard.atomic import replacing
 from tiltyard.metrics import tags
-from tiltyard.metrics.atomic import replacing
 
 _FIRST_COLUMNS = (tags.STEP, "Time Elapsed", tags.IS_TRAINING)
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tiltyard.errors import GameError
+from tiltyard.settings.section import local_path
 
 
 def find_executable(env_path: str, platform: str) -> Path:
     """`platform` is a value of `sys.platform`. The path may have any system's suffix, or none."""
-    given = Path(env_path.strip()).expanduser().absolute()
+    given = local_path(env_path.strip()).expanduser().absolute()
     stem = Path(re.sub(r"\.(app|exe|x86_64|x86)$", "", str(given)))
     for candidate in (*_candidates(stem, platform), given):
         if candidate.is_file():

@@ -1,0 +1,162 @@
+"""The command in a process of its own: collectors, signals, kills and the Editor."""
+
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.builds import free_port, is_running, running_player, wait_until
+from tests.support.runs import ENDLESS, SAC, config, descendants
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+SUMMARY = "Ball. Step:"
+BALL = ["--env-args", "--scene", "ball"]
+
+
+def mapped_segments(processes):
+    if not Path("/dev/shm").is_dir():
+        return set()
+    paths = {area.path for process in processes for area in process.memory_maps()}
+    return {Path(path.removesuffix(" (deleted)")) for path in paths if "/dev/shm/" in path}
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("changes", [{}, SAC], ids=["ppo", "sac"])
+def test_two_collectors_train_one_policy(results, threaded, changes):
+    source = config(changes, {"max_steps": 30000, "summary_freq": 5000, "threaded": threaded})
+
+    results.train(source, num_envs=2, num_collectors=2)
+
+    state = results.checkpoint().state
+    assert state["optimizer"]["steps"] > (1400 if changes else 2000)
+    assert state["normalizer"][0][0] == results.checkpoint().step + 1  # each step came once
+    assert results.log("timers")["children"]["acting"]["is_parallel"]
+
+
+def test_threaded_players_are_about_one_update_behind(results):
+    slow_updates = {"hyperparameters": {"buffer_size": 4096, "num_epoch": 20}, "time_horizon": 2}
+
+    def age(threaded):
+        length = {"max_steps": 40000, "summary_freq": 20000, "threaded": threaded}
+        results.train(config(slow_updates, length), force=True)
+        return results.column("Policy/Experience Age")[-1]
+
+    assert age(threaded=False) < 0.1 < age(threaded=True) < 1.1
+
+
+@posix_only
+@pytest.mark.parametrize(("name", "collectors"), [("SIGINT", 1), ("SIGTERM", 2)])
+def test_a_signal_saves_exports_and_ends_every_process(results, build, name, collectors):
+    flags = ["--env", build, "--num-envs", 2, "--num-collectors", collectors, *BALL]
+    with results.command(config(ENDLESS), *flags) as trainer:
+        results.wait_for(SUMMARY, 2)
+        others = descendants(trainer)
+
+        trainer.send_signal(getattr(signal, name))
+
+        assert trainer.wait(30) == 0
+        wait_until(lambda: not any(is_running(other.pid) for other in others))
+    assert results.models() == ["Ball"]
+    assert results.checkpoint().step >= 1000
+    assert "Traceback" not in results.output
+
+
+@posix_only
+def test_a_signal_cuts_a_long_update_short(results):
+    endless_update = {"hyperparameters": {"buffer_size": 600, "num_epoch": 10**7}}
+    with results.command(config(ENDLESS, endless_update), "--env", "scene:ball") as trainer:
+        results.wait_for(SUMMARY)
+        time.sleep(0.5)
+
+        trainer.terminate()
+
+        assert trainer.wait(60) == 0
+    assert results.models() == ["Ball"]
+
+
+def test_nothing_outlives_a_killed_trainer(results, build):
+    flags = ["--env", build, "--num-envs", 2, "--num-collectors", 2, *BALL]
+    with results.command(config(ENDLESS), *flags) as trainer:
+        results.wait_for("connected, with", 2)
+        results.wait_for(SUMMARY, 2)
+        others = descendants(trainer)
+        segments = mapped_segments(others)
+
+        trainer.kill()
+
+        wait_until(lambda: not any(is_running(other.pid) for other in others), 10)
+    assert len(others) >= 4
+    assert segments or not Path("/dev/shm").is_dir()
+    assert not any(segment.exists() for segment in segments)
+
+
+def test_a_dead_collector_is_replaced(results):
+    with results.command(config(ENDLESS, {"threaded": True}), "--env", "scene:ball") as trainer:
+        results.wait_for(SUMMARY)
+        (collector,) = [p for p in descendants(trainer) if "spawn_main" in " ".join(p.cmdline())]
+
+        collector.kill()
+
+        results.wait_for("Collector 0 died")
+        results.wait_for(SUMMARY, results.output.count(SUMMARY) + 3)
+
+
+@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
+def test_every_kill_is_followed_by_a_resume_that_works(results, kills):
+    criteria = {"behavior": "Ball", "threshold": -100}
+    lessons = [
+        {"name": "a", "value": 1, "completion_criteria": criteria},
+        {"name": "b", "value": 2},
+    ]
+    # It saves so often that it spends most of its time saving.
+    source = config(
+        ENDLESS,
+        {"checkpoint_interval": 100, "network_settings": {"hidden_units": 256}},
+        environment_parameters={"mass": {"curriculum": lessons}},
+    )
+    moments, step = random.Random(0), 0
+    for life in range(kills):
+        with results.command(source, "--env", "scene:ball", *["--resume"][:life]) as trainer:
+            results.wait_for(SUMMARY, 2)
+            time.sleep(moments.uniform(0, 0.5))
+            trainer.kill()
+        if life:
+            assert f"Resuming training from step {step}." in results.output
+            assert "is in lesson 'a'" not in results.output
+        assert "WARNING" not in results.output
+        assert results.checkpoint().step > step
+        step = results.checkpoint().step
+
+    steps = results.column("Step")
+    assert steps == sorted(set(steps))
+
+
+def test_the_editor_may_stop_and_play_until_its_agents_change(results):
+    port, steps = free_port(), []
+    with results.command(config(ENDLESS), "--editor-port", port) as trainer:
+        results.wait_for("Press Play")
+        for plays in (1, 2):
+            with running_player(port, "--scene", "ball", "--quit-after", 60):
+                results.wait_for("Copied", plays)
+            steps.append(results.checkpoint().step)
+
+        with running_player(port, "--scene", "echo", "--behavior", "Ball"):
+            assert trainer.wait(60) == 1
+
+    assert 500 < steps[0] < steps[1] - 500
+    assert "The agents of 'Ball' have changed during the run: " in results.output
+    assert "Traceback" not in results.output
+
+
+@posix_only
+def test_inference_warns_without_weights_and_saves_nothing(results):
+    with results.command(config(), "--env", "scene:ball", "--inference") as trainer:
+        results.wait_for("Not Training.", 5)  # which is past max_steps
+        trainer.terminate()
+        assert trainer.wait(30) == 0
+
+    assert "'Ball' has no weights to load" in results.output
+    assert results.checkpoint() is None
