@@ -41,7 +41,7 @@ def gradient_steps(algorithm, step):
 def values(algorithm, *marks):
     lengths = np.array([len(marks)])
     sequences = Sequences([np.float32(marks)[:, None]], None, lengths)
-    return TorchPPO(algorithm.model).values(sequences)[0][:, 0]
+    return TorchPPO(algorithm.model, Lanes(1)).values(sequences)[0][:, 0]
 
 
 def test_ppo_waits_for_more_than_a_buffer_and_drops_the_last_part_of_a_batch():
@@ -86,7 +86,9 @@ def test_each_agents_critic_goes_on_from_its_own_memory():
     starts = ppo.buffer.add(rollout)
 
     found = {}
-    for rows, swept in sweep(ppo.buffer, starts, TorchPPO(ppo.model), setup.normalizer, 1):
+    for rows, swept in sweep(
+        ppo.buffer, starts, TorchPPO(ppo.model, Lanes(1)), setup.normalizer, 1
+    ):
         found |= zip(ppo.buffer.rows["obs_0"][rows, 0].tolist(), swept[:, 0], strict=True)
     for marks in (range(1, 8), range(-1, -8, -1)):
         np.testing.assert_allclose([found[m] for m in marks], values(ppo, *marks), atol=1e-6)

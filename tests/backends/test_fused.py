@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from tests.support.specs import behaviors, random_masks, random_observations, seeded
@@ -16,7 +17,13 @@ from tiltyard.backends.models import PPOModel, SACModel
 from tiltyard.backends.seam import PPOBatch, SACBatch, Sequences
 
 CPU = torch.device("cpu")
-PLENTY_OF_WORK = 10**8  # a batch size that earns every lane
+
+
+class EagerLanes(Lanes):
+    """Uses every lane, however little the work."""
+
+    def count_for(self, multiply_adds):
+        return self.cores
 
 
 def normal(rng, *shape):
@@ -36,6 +43,19 @@ def random_choices(actions, allowed, rng):
     return chosen
 
 
+def random_sequences(spec, settings, rows, rng):
+    observations = random_observations(spec.observations, rows, rng)
+    if not settings.memory:
+        return Sequences(observations)
+    lengths = np.diff([0, *np.flatnonzero(rng.random(rows - 1) < 0.3) + 1, rows])
+    memory = normal(rng, len(lengths), settings.memory.memory_size)
+    return Sequences(observations, memory, lengths)
+
+
+def another(memory):
+    return None if memory is None else 0.5 - memory
+
+
 def assert_same(model, fused, reference, *arguments):
     model.flat.gradient.fill_(np.nan)  # each back end must write all of it
     reference.gradient(*arguments)
@@ -48,11 +68,12 @@ def assert_same(model, fused, reference, *arguments):
         assert np.isfinite(expected).all()
         np.testing.assert_allclose(model.flat.gradient.numpy(), expected, 1e-3, tolerance)
     sequences = arguments[0].sequences
-    np.testing.assert_allclose(
-        fused.values(sequences)[0], reference.values(sequences)[0], 1e-4, 1e-5
-    )
+    for ours, theirs in zip(fused.values(sequences), reference.values(sequences), strict=True):
+        if theirs is not None:
+            np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)
 
 
+@examples(max_examples=100)
 @given(
     behavior=behaviors(dense=True),
     rows=st.integers(1, 40),
@@ -67,9 +88,10 @@ def test_ppo_gradient_equals_autograds(behavior, rows, signals, shared, cores, s
     model = PPOModel(spec, settings, signals, shared, seeded(seed), CPU)
     shake(model.flat, seed)
     allowed = random_masks(actions, rows, rng)
+    sequences = random_sequences(spec, settings, rows, rng)
     batch = PPOBatch(
-        Sequences(random_observations(spec.observations, rows, rng)),
-        None,
+        sequences,
+        sequences.memory if shared else another(sequences.memory),
         allowed,
         normal(rng, rows, actions.continuous),
         random_choices(actions, allowed, rng),
@@ -77,12 +99,13 @@ def test_ppo_gradient_equals_autograds(behavior, rows, signals, shared, cores, s
         advantage=normal(rng, rows),
         returns=normal(rng, rows, signals),
     )
-    lanes = Lanes(cores)
+    lanes = EagerLanes(cores)
 
-    assert_same(model, FusedPPO(model, PLENTY_OF_WORK, lanes), TorchPPO(model), batch, 0.2, 0.05)
+    assert_same(model, FusedPPO(model, rows, lanes), TorchPPO(model, lanes), batch, 0.2, 0.05)
     lanes.close()
 
 
+@examples(max_examples=100)
 @given(
     behavior=behaviors(dense=True),
     rows=st.integers(1, 40),
@@ -100,19 +123,20 @@ def test_sac_gradient_equals_autograds(behavior, rows, signals, cores, clamped, 
     if clamped and actions.continuous:
         model.actor.head.bias.data[actions.continuous] = 2  # log sigma straddles its limit
     allowed = random_masks(actions, rows, rng)
+    sequences = random_sequences(spec, settings, rows, rng)
     batch = SACBatch(
-        Sequences(random_observations(spec.observations, rows, rng)),
-        None,
+        sequences,
+        another(sequences.memory),
         allowed,
         np.tanh(normal(rng, rows, actions.continuous)),
         random_choices(actions, allowed, rng),
-        following=Sequences(random_observations(spec.observations, rows, rng)),
-        following_rows=None,
+        following=random_sequences(spec, settings, rows, rng),
+        following_rows=rng.permutation(rows) if settings.memory else None,
         rewards=normal(rng, rows, signals),
         discounts=rng.random((rows, signals), np.float32),
         noise=normal(rng, rows, actions.continuous),
     )
-    lanes = Lanes(cores)
+    lanes = EagerLanes(cores)
 
-    assert_same(model, FusedSAC(model, PLENTY_OF_WORK, lanes), TorchSAC(model), batch)
+    assert_same(model, FusedSAC(model, lanes), TorchSAC(model, lanes), batch)
     lanes.close()

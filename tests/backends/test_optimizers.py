@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -12,12 +14,12 @@ from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec("state", (3,)),), ActionSpec(2))
-both = pytest.mark.parametrize("optimizer_type", [FusedAdam, TorchAdam])
+both = pytest.mark.parametrize("optimizer_type", [partial(FusedAdam, lanes=Lanes(2)), TorchAdam])
 
 
 @pytest.fixture
 def model():
-    return SACModel(SPEC, NetworkSettings(hidden_units=5), 1, 1.0, seeded(), torch.device("cpu"))
+    return SACModel(SPEC, NetworkSettings(hidden_units=320), 1, 1.0, seeded(), torch.device("cpu"))
 
 
 @both
@@ -51,11 +53,11 @@ def test_a_gradient_that_is_not_finite_changes_nothing(model, optimizer_type, ba
     assert [optimizer.take_skipped(), optimizer.take_skipped()] == [1, 0]
 
 
-@pytest.mark.parametrize("backend", [TorchSAC, lambda model: FusedSAC(model, 8, Lanes(1))])
+@pytest.mark.parametrize("backend", [TorchSAC, FusedSAC])
 def test_the_target_moves_tau_of_the_way_to_the_critic(model, backend):
     model.flat.values.fill_(10)
     model.target_flat.values.fill_(2)
 
-    backend(model).follow(0.25)
+    backend(model, Lanes(1)).follow(0.25)
 
     assert model.target.head.weight.unique().tolist() == [4.0]

@@ -21,6 +21,7 @@ from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 CPU = torch.device("cpu")
 MIXED = BehaviorSpec((ObservationSpec("state", (3,)),), ActionSpec(2, (3, 2)))
+SEEING = BehaviorSpec((ObservationSpec("eye", (3, 20, 20)),), ActionSpec(2))
 
 
 def policy_of(model, normalizer, backend="auto"):
@@ -111,13 +112,13 @@ def test_samples_follow_the_head_and_the_mask():
 
 
 def test_dense_networks_are_fused_unless_torch_is_asked_for():
-    def is_fused(network, **choice):
-        return choose_compute("B", MIXED, network, TorchSettings(**choice), Lanes(1)).fused
+    def is_fused(spec, **choice):
+        return choose_compute("B", spec, NetworkSettings(), TorchSettings(**choice), Lanes(1)).fused
 
-    assert is_fused(NetworkSettings())
-    assert not is_fused(NetworkSettings(), backend="torch")
-    assert not is_fused(NetworkSettings(memory={}))
+    assert is_fused(MIXED)
+    assert not is_fused(MIXED, backend="torch")
+    assert not is_fused(SEEING)
     with pytest.raises(SettingsError, match=r"dense networks only.*--backend auto"):
-        is_fused(NetworkSettings(memory={}), backend="fused")
+        is_fused(SEEING, backend="fused")
     with pytest.raises(SettingsError, match=r"'cuda:99' cannot be used.*--torch-device cpu"):
-        is_fused(NetworkSettings(), device="cuda:99")
+        is_fused(MIXED, device="cuda:99")

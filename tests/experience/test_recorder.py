@@ -64,7 +64,7 @@ def test_an_unusable_record_drops_only_its_agents_open_trajectory():
     script.send({0: 1, 1: 11})
     script.send({0: 2, 1: 12})
 
-    assert script.send({0: 3, 1: 13}, bad=[3]) == 1
+    assert script.send({0: 3, 1: 13}, bad=[3]) == 2
     script.send({0: 4, 1: 14})
     script.send(end={0: 5, 1: 15})
 

@@ -55,7 +55,7 @@ def test_one_player_and_one_seed_give_the_same_weights(tmp_path, build, changes)
     assert not same_tensors(first, weights("other", 2))
 
 
-@pytest.mark.parametrize("changes", [{}, SAC], ids=["ppo", "sac"])
+@pytest.mark.parametrize("changes", [{}, SAC, MEMORY], ids=["ppo", "sac", "memory"])
 def test_both_back_ends_take_the_same_course(tmp_path, changes):
     def weights(backend):
         results = Results(tmp_path / backend)

@@ -54,7 +54,7 @@ def test_a_batch_of_sequences_equals_one_row_at_a_time(behavior, lengths):
 
 @given(behaviors(dense=True))
 def test_a_dense_body_is_its_layers_over_the_sensors_and_then_the_extra_input(behavior):
-    spec, settings = behavior
+    spec, settings = behavior[0], behavior[1].replace(memory=None)
     body = Body(spec.observations, settings, seeded(), extra=3)
     observations = as_tensors(random_observations(spec.observations, 4, np.random.default_rng(0)))
     extra = torch.randn(4, 3, generator=seeded())
@@ -69,11 +69,11 @@ def test_a_dense_body_is_its_layers_over_the_sensors_and_then_the_extra_input(be
     assert_close(body(Inputs(observations), extra), (expected, None))
 
 
-def test_images_entities_memory_and_a_hypernetwork_are_not_dense():
+def test_images_entities_and_a_hypernetwork_are_not_dense():
     goal = [ObservationSpec("goal", (2,), is_goal=True)]
 
     assert not is_dense([ObservationSpec("camera", (3, 20, 20))], NetworkSettings())
     assert not is_dense([ObservationSpec("buffer", (3, 2))], NetworkSettings())
-    assert not is_dense([ObservationSpec("vector", (2,))], NetworkSettings(memory={}))
+    assert is_dense([ObservationSpec("vector", (2,))], NetworkSettings(memory={}))
     assert not is_dense(goal, NetworkSettings())
     assert is_dense(goal, NetworkSettings(goal_conditioning_type="none"))

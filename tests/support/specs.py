@@ -33,8 +33,8 @@ def action_specs() -> st.SearchStrategy[ActionSpec]:
 
 
 @st.composite
-def network_settings(draw: st.DrawFn, dense: bool = False) -> NetworkSettings:
-    """Small networks. `dense` leaves out the memory."""
+def network_settings(draw: st.DrawFn) -> NetworkSettings:
+    """Small networks."""
     width = st.integers(3, 12)
     memory = st.builds(
         MemorySettings,
@@ -48,7 +48,7 @@ def network_settings(draw: st.DrawFn, dense: bool = False) -> NetworkSettings:
         activation=draw(st.sampled_from(Activation)),
         vis_encode_type=draw(st.sampled_from(VisualEncoder)),
         goal_conditioning_type=draw(st.sampled_from(GoalConditioning)),
-        memory=None if dense else draw(st.none() | memory),
+        memory=draw(st.none() | memory),
     )
 
 
@@ -77,7 +77,7 @@ def observation_specs(
 @st.composite
 def behaviors(draw: st.DrawFn, dense: bool = False) -> tuple[BehaviorSpec, NetworkSettings]:
     """A behaviour, with settings that can train it."""
-    settings = draw(network_settings(dense))
+    settings = draw(network_settings())
     return BehaviorSpec(draw(observation_specs(settings, dense)), draw(action_specs())), settings
 
 

@@ -113,11 +113,13 @@ class PPO:
         buffer = self.buffer
         rows, lengths = buffer.unroll(starts)
         observations = observe(buffer, rows, self._setup.normalizer)
+        memory = critic_memory = None
+        if lengths is not None:
+            memory = buffer.rows["memory"][starts]
+            critic_memory = memory if self._hyper.shared_critic else buffer.critic_memory[starts]
         return PPOBatch(
-            Sequences(
-                observations, None if lengths is None else buffer.rows["memory"][starts], lengths
-            ),
-            None if lengths is None else buffer.critic_memory[starts],
+            Sequences(observations, memory, lengths),
+            critic_memory,
             buffer.rows["allowed"][rows],
             buffer.rows["continuous"][rows],
             buffer.rows["discrete"][rows],

@@ -46,7 +46,7 @@ class SAC:
             replay_capacity(settings),
             settings.sequence_length,
         )
-        self._backend = setup.compute.sac(self.model, hyper.batch_size)
+        self._backend = setup.compute.sac(self.model)
         self._sequences_per_batch = hyper.batch_size // settings.sequence_length
         self._gradient_steps = self._earned(setup.first_step)  # a resume owes nothing
 

@@ -20,8 +20,6 @@ from tiltyard.settings.network import NetworkSettings
 from tiltyard.settings.run import Backend, TorchSettings
 from tiltyard.specs import BehaviorSpec
 
-_MOST_TORCH_THREADS = 8  # networks of this size gain nothing from more
-
 
 @dataclass(frozen=True)
 class Compute:
@@ -33,13 +31,17 @@ class Compute:
         return f"the {'fused' if self.fused else 'torch'} back end on {self.device}"
 
     def ppo(self, model: PPOModel, batch_size: int) -> PPOBackend:
-        return FusedPPO(model, batch_size, self.lanes) if self.fused else TorchPPO(model)
+        return (
+            FusedPPO(model, batch_size, self.lanes) if self.fused else TorchPPO(model, self.lanes)
+        )
 
-    def sac(self, model: SACModel, batch_size: int) -> SACBackend:
-        return FusedSAC(model, batch_size, self.lanes) if self.fused else TorchSAC(model)
+    def sac(self, model: SACModel) -> SACBackend:
+        return FusedSAC(model, self.lanes) if self.fused else TorchSAC(model, self.lanes)
 
     def optimizer(self, model: Model, max_norm: float | None) -> Optimizer:
-        return (FusedAdam if self.fused else TorchAdam)(model, max_norm)
+        if self.device.type == "cpu":
+            return FusedAdam(model, max_norm, self.lanes)
+        return TorchAdam(model, max_norm)
 
     def policy_plan(self, model: Model) -> PolicyPlan:
         actor = model.actor
@@ -51,11 +53,6 @@ class Compute:
             log_sigma=span_of(actor.log_sigma),
             layout=layout_of(actor, actor.settings) if self.fused else None,
         )
-
-    def take_cores(self) -> None:
-        """Call before an update: acting in the same process leaves torch with one thread."""
-        if not self.fused:
-            torch.set_num_threads(min(self.lanes.cores, _MOST_TORCH_THREADS))
 
 
 def choose_compute(
@@ -70,7 +67,7 @@ def choose_compute(
     if settings.backend is Backend.FUSED and not dense:
         raise SettingsError(
             f"The fused back end runs dense networks only, but {behavior!r} has images, buffer "
-            "sensors, goal signals or memory. Use --backend auto."
+            "sensors or goal signals. Use --backend auto."
         )
     fused = dense and settings.backend is not Backend.TORCH and (not device or device.type == "cpu")
     if device is None:

@@ -23,9 +23,9 @@ class Lanes:
         """How many lanes this much work deserves."""
         return max(min(self.cores, multiply_adds // _WORTH_A_THREAD), 1)
 
-    def run(self, tasks: Sequence[Callable[[], T]], together: bool) -> list[T]:
+    def run(self, tasks: Sequence[Callable[[], T]], multiply_adds: int) -> list[T]:
         """The tasks must release the interpreter lock for most of their time."""
-        if not together:
+        if self.count_for(multiply_adds) == 1:
             return [task() for task in tasks]
         others = [self._threads.submit(task) for task in tasks[1:]]
         return [tasks[0](), *(future.result() for future in others)]

@@ -118,10 +118,11 @@ def span_of(owner: nn.Module | Tensor) -> slice:
 
 
 def layout_of(network: Network, settings: NetworkSettings) -> Layout:
-    """For a dense network only."""
-    layers = [
-        (span_of(layer.weight).start, span_of(layer.bias).start, *reversed(layer.weight.shape))
-        for layer in network.modules()
-        if isinstance(layer, nn.Linear)
+    """For a network that `is_dense` only."""
+    maps: list[tuple[Tensor, Tensor]] = [
+        (layer.weight, layer.bias) for layer in network.modules() if isinstance(layer, nn.Linear)
     ]
-    return Layout(np.array(layers, np.int64), settings.activation)
+    if lstm := network.body.lstm:
+        maps[-1:-1] = [(lstm.weight_ih, lstm.bias_ih), (lstm.weight_hh, lstm.bias_hh)]
+    layers = [(span_of(w).start, span_of(b).start, *reversed(w.shape)) for w, b in maps]
+    return Layout(np.array(layers, np.int64), settings.activation, lstm is not None)

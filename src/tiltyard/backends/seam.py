@@ -16,7 +16,7 @@ class Sequences(NamedTuple):
 
 class PPOBatch(NamedTuple):
     sequences: Sequences  # with the actor's memory
-    critic_memory: Array | None
+    critic_memory: Array | None  # the actor's again, for a shared critic
     allowed: Array  # [N, choices]
     continuous: Array  # [N, A]
     discrete: Array  # [N, branches]

@@ -54,7 +54,7 @@ class Recorder:
         interrupted: Array,  # [endings]
         unusable: Array | None = None,  # [N] bool: these drop their agent's open trajectory
     ) -> int:
-        """Add one step's records. Return how many earlier steps were dropped."""
+        """Add one step's records. Return how many earlier records were dropped."""
         endings = len(interrupted)
         ended = slots[:endings]
         dropped = 0
@@ -142,7 +142,7 @@ class Recorder:
         for field in ("open", "continues", "steps"):
             self._agents[field][slots] = 0
         self.open_steps -= int(steps.sum())
-        return int(steps.sum())
+        return int(steps.sum()) + len(slots)
 
     def _release(self, slots: Array) -> None:
         whole(self._agents)[slots] = bytes(chains.AGENT.itemsize)

@@ -11,14 +11,16 @@ from tiltyard.specs import Array
 
 _SWISH, _RELU, _TANH = range(3)
 _CODES = {Activation.SWISH: _SWISH, Activation.RELU: _RELU, Activation.TANH: _TANH}
+_FEW_ROWS = 16
 f32 = np.float32
 
 
 class Layout(NamedTuple):
-    """Where a network lies in flat memory. Every layer but the last has the activation."""
+    """Where a network lies in flat memory."""
 
     layers: Array  # [layers, 4] int64: weight offset, bias offset, inputs, outputs
     activation: Activation
+    is_recurrent: bool
 
     @property
     def weights(self) -> int:
@@ -31,7 +33,12 @@ def joined(parts: Sequence[Array]) -> Array:
 
 
 class DenseStack:
-    """Runs one network, and keeps what the last `forward` needs for its `backward`."""
+    """Runs one network, and keeps what the last `forward` needs for its `backward`.
+
+    Every layer but the last has the activation.
+    """
+
+    memory: Array | None = None
 
     def __init__(self, parameters: Array, layout: Layout) -> None:
         self._parameters = parameters
@@ -42,7 +49,9 @@ class DenseStack:
         self._hidden = self._slopes = self._scratch = np.empty(0, f32)
         self._inputs = np.empty((0, 0), f32)
 
-    def forward(self, inputs: Array) -> Array:
+    def forward(
+        self, inputs: Array, memory: Array | None = None, lengths: Array | None = None
+    ) -> Array:
         rows = len(inputs)
         if len(self._hidden) < rows * self._hidden_width:
             self._hidden, self._slopes = np.empty((2, rows * self._hidden_width), f32)
@@ -91,7 +100,7 @@ def _matrix(flat: Array, offset: int, rows: int, columns: int) -> Array:
 
 
 @kernel
-def _sigmoid(x: np.float32) -> np.float32:
+def sigmoid(x: np.float32) -> np.float32:
     """The C library's exp would keep the calling loop from being vectorised."""
     # exp(-x) = 2**whole * exp(rest). The clamp keeps denormal numbers out of later products.
     power = min(max(-x, f32(-30)), f32(30))
@@ -102,6 +111,27 @@ def _sigmoid(x: np.float32) -> np.float32:
     series = f32(1) + rest * (f32(1) + rest * (f32(0.5) + rest * series))
     scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(f32)
     return f32(f32(1) / (f32(1) + series * scale))
+
+
+@kernel
+def _thin_product(inputs: Array, weight: Array, values: Array) -> None:
+    """inputs @ weight.T. BLAS would spend longer repacking the weights than using them."""
+    rows, width = len(inputs), len(weight)
+    # Blocks of 2 rows by 4 outputs stay in registers. At an edge, the last one is repeated.
+    for j0 in range(0, width, 4):
+        j1, j2, j3 = min(j0 + 1, width - 1), min(j0 + 2, width - 1), min(j0 + 3, width - 1)
+        w0, w1, w2, w3 = weight[j0], weight[j1], weight[j2], weight[j3]
+        for r0 in range(0, rows, 2):
+            r1 = min(r0 + 1, rows - 1)
+            x, y = inputs[r0], inputs[r1]
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
+            for i in range(len(x)):
+                a0, b0 = a0 + w0[i] * x[i], b0 + w0[i] * y[i]
+                a1, b1 = a1 + w1[i] * x[i], b1 + w1[i] * y[i]
+                a2, b2 = a2 + w2[i] * x[i], b2 + w2[i] * y[i]
+                a3, b3 = a3 + w3[i] * x[i], b3 + w3[i] * y[i]
+            values[r0, j0], values[r0, j1], values[r0, j2], values[r0, j3] = a0, a1, a2, a3
+            values[r1, j0], values[r1, j1], values[r1, j2], values[r1, j3] = b0, b1, b2, b3
 
 
 @kernel
@@ -116,7 +146,7 @@ def _add_bias(values: Array, bias: Array) -> None:
 def _activate(activation: int, values: Array, slopes: Array) -> None:
     if activation == _SWISH:
         for i in range(len(values)):
-            gate = _sigmoid(values[i])
+            gate = sigmoid(values[i])
             value = values[i] * gate
             values[i] = value
             slopes[i] = gate + value * (f32(1) - gate)
@@ -127,7 +157,7 @@ def _activate(activation: int, values: Array, slopes: Array) -> None:
             slopes[i] = slope
     else:
         for i in range(len(values)):
-            value = f32(2) * _sigmoid(f32(2) * values[i]) - f32(1)
+            value = f32(2) * sigmoid(f32(2) * values[i]) - f32(1)
             values[i] = value
             slopes[i] = f32(1) - value * value
 
@@ -151,7 +181,10 @@ def _forward(
             layers[layer, 3],
         )
         values = outputs if layer == last else _matrix(hidden, int(start), rows, width)
-        np.dot(inputs, _matrix(parameters, weight, width, fan_in).T, values)
+        if rows <= _FEW_ROWS:
+            _thin_product(inputs, _matrix(parameters, weight, width, fan_in), values)
+        else:
+            np.dot(inputs, _matrix(parameters, weight, width, fan_in).T, values)
         _add_bias(values, parameters[bias : bias + width])
         if layer < last:
             end = start + rows * width

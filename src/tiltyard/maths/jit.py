@@ -1,7 +1,6 @@
 """How kernels are compiled.
 
-The cache on disk notices changes only in a kernel's own file, so a kernel calls no kernel from
-another file. Arrays are C-contiguous and writable: any other kind would be compiled anew.
+Arrays are C-contiguous and writable: any other kind would be compiled anew.
 """
 
 from collections.abc import Callable

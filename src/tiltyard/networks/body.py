@@ -30,12 +30,10 @@ def hyper_goals(observations: Sequence[ObservationSpec], settings: NetworkSettin
 
 
 def is_dense(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> bool:
-    """Whether a body is just its `layers`, over the joined sensors and then the extra input."""
-    return (
-        all(sensor.kind is ObservationKind.VECTOR for sensor in observations)
-        and settings.memory is None
-        and not hyper_goals(observations, settings)
-    )
+    """Whether a body is just its `layers` and any LSTM, over the joined sensors and extra input."""
+    return all(
+        sensor.kind is ObservationKind.VECTOR for sensor in observations
+    ) and not hyper_goals(observations, settings)
 
 
 class Body(nn.Module):

@@ -41,7 +41,6 @@ class Learner:
     def update(self, step: int, carry_on: Callable[[], bool]) -> None:
         """Run one update, for as long as `carry_on` allows."""
         started = perf_counter()
-        self.setup.compute.take_cores()
         gradient_steps = self.algorithm.update(step)
         next(gradient_steps)
         prepared = latest = perf_counter()

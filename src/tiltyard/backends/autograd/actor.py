@@ -2,7 +2,7 @@
 
 import torch
 
-from tiltyard.backends.autograd.tensors import evaluate
+from tiltyard.backends.autograd.tensors import evaluate, take_cores
 from tiltyard.backends.seam import Sequences
 from tiltyard.networks.flat import FlatParameters
 from tiltyard.networks.network import Actor
@@ -17,5 +17,5 @@ class TorchActor:
 
     def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
         # The other cores belong to the players while they step.
-        torch.set_num_threads(1)
+        take_cores(1)
         return evaluate(self._actor, sequences, torch.device("cpu"))

@@ -1,48 +1,91 @@
 """PPO's gradient by autograd."""
 
+from functools import partial
+
 import torch
+from torch import Tensor
 
 from tiltyard.backends.autograd.distribution import Distribution
 from tiltyard.backends.autograd.tensors import (
     evaluate,
     inputs_of,
+    take_cores,
     tensor,
     with_memory,
     write_gradient,
 )
+from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel
 from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
 from tiltyard.maths.losses import clipped_policy_loss, squared_error
+from tiltyard.networks.inputs import Inputs
 from tiltyard.specs import Array
 
 
 class TorchPPO:
-    def __init__(self, model: PPOModel) -> None:
+    """On the CPU the actor and the critic each take a lane, which beats sharing every operation."""
+
+    def __init__(self, model: PPOModel, lanes: Lanes) -> None:
         self._model = model
+        self._lanes = lanes
+        self._actor_parameters = list(model.actor.parameters())
+        self._critic_parameters = list(model.critic.parameters())
+        self._row_work = len(model.flat.values) if model.device.type == "cpu" else 0
         self._losses = torch.zeros(len(PPOLosses._fields), device=model.device)
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        take_cores(self._lanes.cores // 2)
         return evaluate(self._model.critic, sequences, self._model.device)
 
     def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
-        model, device = self._model, self._model.device
-        inputs = inputs_of(batch.sequences, device)
-        hidden, _ = model.actor.body(inputs)
-        policy = Distribution(model.actor, model.actor.head(hidden), tensor(batch.allowed, device))
-        policy_loss = clipped_policy_loss(
-            policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
-            tensor(batch.log_prob, device),
-            tensor(batch.advantage, device),
-            epsilon,
-        )
-        if not model.shared_critic:
-            hidden, _ = model.critic.body(with_memory(inputs, batch.critic_memory))
-        value_loss = squared_error(model.critic.head(hidden), tensor(batch.returns, device))
-        loss = policy_loss + 0.5 * value_loss - beta * policy.mean_entropy()
-        write_gradient(loss, model.flat.parameters, model.flat)
+        model = self._model
+        inputs = inputs_of(batch.sequences, model.device)
+        if model.shared_critic:
+            take_cores(self._lanes.cores)
+            hidden, _ = model.actor.body(inputs)
+            policy_loss, bonus = self._policy_loss(hidden, batch, epsilon, beta)
+            value_loss = self._value_loss(hidden, batch)
+            loss = policy_loss - bonus + 0.5 * value_loss
+            write_gradient(loss, model.flat.parameters, model.flat)
+        else:
+            tasks = [
+                partial(self._learn_policy, inputs, batch, epsilon, beta),
+                partial(self._learn_values, with_memory(inputs, batch.critic_memory), batch),
+            ]
+            policy_loss, value_loss = self._lanes.run(tasks, len(batch.returns) * self._row_work)
         self._losses += torch.stack([policy_loss.detach().abs(), value_loss.detach()])
 
     def take_losses(self) -> PPOLosses:
         losses = PPOLosses(*self._losses.tolist())
         self._losses.zero_()
         return losses
+
+    def _learn_policy(self, inputs: Inputs, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
+        take_cores(self._lanes.cores // 2)
+        loss, bonus = self._policy_loss(self._model.actor.body(inputs)[0], batch, epsilon, beta)
+        write_gradient(loss - bonus, self._actor_parameters, self._model.flat)
+        return loss
+
+    def _learn_values(self, inputs: Inputs, batch: PPOBatch) -> Tensor:
+        take_cores(self._lanes.cores // 2)
+        loss = self._value_loss(self._model.critic.body(inputs)[0], batch)
+        write_gradient(0.5 * loss, self._critic_parameters, self._model.flat)
+        return loss
+
+    def _policy_loss(
+        self, hidden: Tensor, batch: PPOBatch, epsilon: float, beta: float
+    ) -> tuple[Tensor, Tensor]:
+        """The clipped loss, and the entropy bonus."""
+        actor, device = self._model.actor, self._model.device
+        policy = Distribution(actor, actor.head(hidden), tensor(batch.allowed, device))
+        loss = clipped_policy_loss(
+            policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
+            tensor(batch.log_prob, device),
+            tensor(batch.advantage, device),
+            epsilon,
+        )
+        return loss, beta * policy.mean_entropy()
+
+    def _value_loss(self, hidden: Tensor, batch: PPOBatch) -> Tensor:
+        model = self._model
+        return squared_error(model.critic.head(hidden), tensor(batch.returns, model.device))

@@ -7,10 +7,12 @@ from tiltyard.backends.autograd.distribution import Distribution
 from tiltyard.backends.autograd.tensors import (
     evaluate,
     inputs_of,
+    take_cores,
     tensor,
     with_memory,
     write_gradient,
 )
+from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import SACModel, span_of
 from tiltyard.backends.seam import SACBatch, SACLosses, Sequences
 from tiltyard.maths.losses import coefficient_loss, soft_state_value, squared_error
@@ -21,7 +23,8 @@ from tiltyard.specs import Array
 
 
 class TorchSAC:
-    def __init__(self, model: SACModel) -> None:
+    def __init__(self, model: SACModel, lanes: Lanes) -> None:
+        self._cores = lanes.cores
         self._model = model
         self._actions = model.actor.spec.actions
         self._actor_parameters = [*model.actor.parameters(), model.log_coefficients]
@@ -39,6 +42,7 @@ class TorchSAC:
         return evaluate(self._model.critic, sequences, self._model.device)
 
     def gradient(self, batch: SACBatch) -> None:
+        take_cores(self._cores)
         model, device = self._model, self._model.device
         inputs = inputs_of(batch.sequences, device)
         forgetful = inputs._replace(memory=None)  # as in ML-Agents, Q starts each sequence blank

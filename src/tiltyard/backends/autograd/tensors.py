@@ -34,6 +34,11 @@ def evaluate(
     return output.cpu().numpy(), None if memory is None else memory.cpu().numpy()
 
 
+def take_cores(cores: int) -> None:
+    """For this thread's torch operations. Networks of this size gain nothing beyond eight."""
+    torch.set_num_threads(min(max(cores, 1), 8))
+
+
 def write_gradient(loss: Tensor, parameters: Sequence[Tensor], flat: FlatParameters) -> None:
     """Set these parameters' part of the flat gradient, and leave the rest alone."""
     gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)

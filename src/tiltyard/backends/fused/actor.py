@@ -3,14 +3,20 @@
 import numpy as np
 
 from tiltyard.backends.seam import Sequences
-from tiltyard.kernels.dense import DenseStack, Layout, joined
+from tiltyard.kernels.dense import Layout, joined
+from tiltyard.kernels.recurrent import Stack, make_stack
 from tiltyard.specs import Array
 
 
 class FusedActor:
     def __init__(self, layout: Layout, size: int) -> None:
         self.weights: Array = np.zeros(size, np.float32)
-        self._stack = DenseStack(self.weights, layout)
+        self._stack = make_stack(self.weights, layout)
 
-    def __call__(self, sequences: Sequences) -> tuple[Array, None]:
-        return self._stack.forward(joined(sequences.observations)), None
+    def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        return evaluate(self._stack, sequences)
+
+
+def evaluate(stack: Stack, sequences: Sequences) -> tuple[Array, Array | None]:
+    observations, memory, lengths = sequences
+    return stack.forward(joined(observations), memory, lengths), stack.memory

@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 
+from tiltyard.backends.fused.actor import evaluate
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel, layout_of, span_of
 from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
 from tiltyard.kernels import ppo
 from tiltyard.kernels.actions import branch_log_probs
-from tiltyard.kernels.dense import DenseStack, joined
+from tiltyard.kernels.dense import joined
+from tiltyard.kernels.recurrent import make_stack
 from tiltyard.specs import Array
 
 
@@ -22,8 +24,8 @@ class _Shard:
         self.gradient = gradient
         # On a shared body, the two halves would overwrite each other's gradient.
         self.critic_gradient = np.zeros_like(gradient) if model.shared_critic else gradient
-        self.actor = DenseStack(values, layout_of(model.actor, settings))
-        self.critic = DenseStack(values, layout_of(model.critic, settings))
+        self.actor = make_stack(values, layout_of(model.actor, settings))
+        self.critic = make_stack(values, layout_of(model.critic, settings))
         self._edges = model.actor.spec.actions.branch_edges
         self._log_sigma = values[span_of(model.actor.log_sigma)]
         self._log_sigma_gradient = gradient[span_of(model.actor.log_sigma)]
@@ -31,7 +33,7 @@ class _Shard:
     def learn_policy(
         self, inputs: Array, batch: PPOBatch, rows: slice, epsilon: float, beta: float
     ) -> float:
-        head = self.actor.forward(inputs[rows])
+        head = self.actor.forward(inputs[rows], batch.sequences.memory, batch.sequences.lengths)
         head_gradient = np.empty_like(head)
         shared = (batch.log_prob[rows], batch.advantage[rows], epsilon, beta, 1 / len(inputs))
         loss = 0.0
@@ -53,8 +55,9 @@ class _Shard:
         self.actor.backward(head_gradient, self.gradient)
         return loss
 
-    def learn_values(self, inputs: Array, returns: Array, rows: slice) -> float:
-        error = self.critic.forward(inputs[rows])
+    def learn_values(self, inputs: Array, batch: PPOBatch, rows: slice) -> float:
+        returns = batch.returns
+        error = self.critic.forward(inputs[rows], batch.critic_memory, batch.sequences.lengths)
         error -= returns[rows]
         loss = float(np.vdot(error, error)) / returns.size
         error *= 1 / returns.size
@@ -67,10 +70,11 @@ class FusedPPO:
 
     def __init__(self, model: PPOModel, batch_size: int, lanes: Lanes) -> None:
         gradient = model.flat.gradient.numpy()
-        work = 2 * batch_size * layout_of(model.actor, model.actor.settings).weights
-        count = lanes.count_for(work)
+        layout = layout_of(model.actor, model.actor.settings)
+        self._row_work = 2 * layout.weights
+        # Rows of one sequence cannot be split.
+        count = 2 if layout.is_recurrent else lanes.count_for(batch_size * self._row_work)
         self._lanes = lanes
-        self._together = count > 1
         self._shards = [_Shard(model, gradient)]
         self._shards += [_Shard(model, np.zeros_like(gradient)) for _ in range(count // 2 - 1)]
         self._others = [shard.gradient for shard in self._shards[1:]]
@@ -80,8 +84,8 @@ class FusedPPO:
             self._critic_only = span_of(model.critic.head)
         self._policy_loss = self._value_loss = 0.0
 
-    def values(self, sequences: Sequences) -> tuple[Array, None]:
-        return self._shards[0].critic.forward(joined(sequences.observations)), None
+    def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        return evaluate(self._shards[0].critic, sequences)
 
     def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
         inputs = joined(batch.sequences.observations)
@@ -90,10 +94,10 @@ class FusedPPO:
         for index, shard in enumerate(self._shards):
             rows = slice(size * index // count, size * (index + 1) // count)
             tasks.append(partial(shard.learn_policy, inputs, batch, rows, epsilon, beta))
-            tasks.append(partial(shard.learn_values, inputs, batch.returns, rows))
+            tasks.append(partial(shard.learn_values, inputs, batch, rows))
         total = self._shards[0].gradient
         total[self._critic_only] = 0
-        losses = self._lanes.run(tasks, self._together)
+        losses = self._lanes.run(tasks, size * self._row_work)
         for gradient in self._others:
             total += gradient
         self._policy_loss += abs(sum(losses[::2]))

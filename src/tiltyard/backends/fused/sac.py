@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiltyard.backends.fused.actor import evaluate
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import SACModel, layout_of, span_of
 from tiltyard.backends.seam import SACBatch, SACLosses, Sequences
 from tiltyard.kernels import sac
 from tiltyard.kernels.actions import branch_log_probs
 from tiltyard.kernels.adam import follow
-from tiltyard.kernels.dense import DenseStack, joined
+from tiltyard.kernels.dense import joined
+from tiltyard.kernels.recurrent import make_stack
 from tiltyard.specs import Array
 
 
@@ -27,7 +29,7 @@ class _Fresh(NamedTuple):
 
 
 class FusedSAC:
-    def __init__(self, model: SACModel, batch_size: int, lanes: Lanes) -> None:
+    def __init__(self, model: SACModel, lanes: Lanes) -> None:
         values, settings = model.flat.values.numpy(), model.actor.settings
         self._model = model
         self._gradient = model.flat.gradient.numpy()
@@ -35,21 +37,20 @@ class FusedSAC:
         self._edges = self._actions.branch_edges
         # Each Q runs twice, perhaps at once: on the action taken, and on a fresh one.
         self._actor, self._critic, self._q1, self._q2, self._fresh_q1, self._fresh_q2 = (
-            DenseStack(values, layout_of(network, settings))
+            make_stack(values, layout_of(network, settings))
             for network in (model.actor, model.critic, model.q1, model.q2, model.q1, model.q2)
         )
         self._critic_values = values[span_of(model.critic)]
         self._target_values = model.target_flat.values.numpy()
-        self._target = DenseStack(self._target_values, layout_of(model.target, settings))
+        self._target = make_stack(self._target_values, layout_of(model.target, settings))
         self._log_coefficients = values[span_of(model.log_coefficients)]
         self._coefficient_gradient = self._gradient[span_of(model.log_coefficients)]
         self._lanes = lanes
-        work = 4 * batch_size * layout_of(model.q1, settings).weights
-        self._together = lanes.count_for(work) > 1
+        self._row_work = 4 * layout_of(model.q1, settings).weights
         self._losses = np.zeros(len(SACLosses._fields))
 
-    def values(self, sequences: Sequences) -> tuple[Array, None]:
-        return self._critic.forward(joined(sequences.observations)), None
+    def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        return evaluate(self._critic, sequences)
 
     def gradient(self, batch: SACBatch) -> None:
         inputs = joined(batch.sequences.observations)
@@ -57,7 +58,8 @@ class FusedSAC:
             partial(self._learn_policy_and_value, inputs, batch),
             partial(self._learn_q, inputs, batch),
         ]
-        (policy, value, mean_value), (q1, q2) = self._lanes.run(tasks, self._together)
+        work = len(inputs) * self._row_work
+        (policy, value, mean_value), (q1, q2) = self._lanes.run(tasks, work)
         self._losses += (policy, value, q1, q2, mean_value)
 
     def follow(self, tau: float) -> None:
@@ -69,13 +71,15 @@ class FusedSAC:
         return losses
 
     def _learn_q(self, inputs: Array, batch: SACBatch) -> tuple[float, ...]:
-        target = self._target.forward(joined(batch.following.observations))
+        target, _ = evaluate(self._target, batch.following)
+        if batch.following_rows is not None:
+            target = target[batch.following_rows]
         target *= batch.discounts
         target += batch.rewards
         q_inputs = joined([inputs, batch.continuous])
         losses = []
         for network in (self._q1, self._q2):
-            q = self._by_signal(network.forward(q_inputs))
+            q = self._by_signal(network.forward(q_inputs, None, batch.sequences.lengths))
             gradient = np.zeros(q.shape, np.float32)
             losses.append(
                 sac.q_gradient(q, target, batch.discrete, self._edges, 1 / len(q), gradient)
@@ -84,17 +88,17 @@ class FusedSAC:
         return tuple(losses)
 
     def _learn_policy_and_value(self, inputs: Array, batch: SACBatch) -> tuple[float, ...]:
-        model = self._model
+        model, lengths = self._model, batch.sequences.lengths
         fresh = self._sample(inputs, batch)
         coefficients = np.exp(self._log_coefficients)
-        q1 = self._by_signal(self._fresh_q1.forward(fresh.q_inputs))
-        q2 = self._by_signal(self._fresh_q2.forward(fresh.q_inputs))
+        q1 = self._by_signal(self._fresh_q1.forward(fresh.q_inputs, None, lengths))
+        q2 = self._by_signal(self._fresh_q2.forward(fresh.q_inputs, None, lengths))
 
         entropy_cost = fresh.negative_entropy @ (coefficients * model.entropy_shares)
         target = np.empty(batch.rewards.shape, np.float32)
         branches = len(self._actions.branches)
         sac.soft_value(q1, q2, fresh.probabilities, branches, entropy_cost, target)
-        error = self._critic.forward(inputs)
+        error = self._critic.forward(inputs, batch.critic_memory, lengths)
         mean_value = float(error.sum()) / error.size
         error -= target
         value_loss = 0.5 * float(np.vdot(error, error)) / error.size
@@ -108,7 +112,7 @@ class FusedSAC:
         return float(mean_negative_entropy @ coefficients) - gain, value_loss, mean_value
 
     def _sample(self, inputs: Array, batch: SACBatch) -> _Fresh:
-        head = self._actor.forward(inputs)
+        head = self._actor.forward(inputs, batch.sequences.memory, batch.sequences.lengths)
         actions = np.empty_like(batch.noise)
         negative_entropy = np.empty((len(head), len(self._edges)), np.float32)
         sac.squashed_sample(head, batch.noise, actions, negative_entropy)
@@ -157,7 +161,8 @@ class FusedSAC:
                 head_gradient,
             )
         self._actor.backward(head_gradient, self._gradient)
-        return float(np.vdot(q, fresh.probabilities) / rows)
+        gain: float = float(np.vdot(q, fresh.probabilities)) / rows
+        return gain
 
     def _by_signal(self, q: Array) -> Array:
         return q.reshape(len(q), self._model.signals, -1)
