@@ -23,3 +23,7 @@ class CheckpointError(TiltyardError):
 
 class TrainingError(TiltyardError):
     """Training cannot go on, for want of memory or of finite numbers."""
+
+
+class LearnerLostError(TrainingError):
+    """One of several learner processes has gone."""

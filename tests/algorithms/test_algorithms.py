@@ -3,19 +3,17 @@ import pytest
 import torch
 
 from tests.support.experience import SPEC, Script
-from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.ppo import PPO
-from tiltyard.algorithms.sac import SAC
 from tiltyard.algorithms.sweep import sweep
 from tiltyard.backends.autograd.ppo import TorchPPO
-from tiltyard.backends.compute import choose_compute
+from tiltyard.backends.compute import Placement
 from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.peers import Alone
 from tiltyard.backends.seam import Sequences
-from tiltyard.maths.normalizer import Normalizer
 from tiltyard.metrics.statistics import Statistics
+from tiltyard.metrics.timers import Timers
 from tiltyard.networks.inputs import Inputs
+from tiltyard.runtime.learner import Blueprint, Learner, Seat
 from tiltyard.settings.behavior import BehaviorSettings
-from tiltyard.settings.run import TorchSettings
 
 MEMORY = {"sequence_length": 2, "memory_size": 16}
 
@@ -27,11 +25,14 @@ def build(trainer, hyper, first_step=0, memory=None, **keys):
         network_settings={"hidden_units": 16, "memory": memory},
         **keys,
     )
-    network = settings.network_settings
-    compute = choose_compute("B", SPEC, network, TorchSettings(device="cpu"), Lanes(1))
-    rng, normalizer = np.random.default_rng(0), Normalizer((), False)
-    setup = Setup(SPEC, settings, compute, normalizer, Statistics(), rng, first_step)
-    return {"ppo": PPO, "sac": SAC}[trainer](setup, settings.hyperparameters), setup
+    blueprint = Blueprint("B", SPEC, settings, Placement(is_dense=True), 0, first_step)
+    learner = Learner(blueprint, Seat(Alone(), Lanes(1)), Statistics(), Timers())
+    return learner.algorithm, learner.setup
+
+
+def give(algorithm, rollout):
+    algorithm.count(rollout)
+    algorithm.absorb(rollout)
 
 
 def gradient_steps(algorithm, step):
@@ -47,10 +48,10 @@ def values(algorithm, *marks):
 def test_ppo_waits_for_more_than_a_buffer_and_drops_the_last_part_of_a_batch():
     ppo, setup = build("ppo", {"batch_size": 4, "buffer_size": 10, "num_epoch": 3}, max_steps=100)
     script = Script()
-    ppo.absorb(script.play(range(11), "terminal"))
+    give(ppo, script.play(range(11), "terminal"))
     assert ppo.steps_until_update(10) == 1
 
-    ppo.absorb(script.play([1, 2], "terminal"))
+    give(ppo, script.play([1, 2], "terminal"))
 
     assert ppo.steps_until_update(11) == 0
     assert gradient_steps(ppo, 50) == 3 * 2
@@ -69,7 +70,7 @@ def test_ppo_bootstraps_only_an_interrupted_episode(ending, expected, shared_cri
     script = Script()
     for step in range(0, 500_000, 2500):
         for _ in range(5):
-            ppo.absorb(script.play([1, 1], ending))
+            give(ppo, script.play([1, 1], ending))
         gradient_steps(ppo, step)
 
     assert values(ppo, 1) == pytest.approx([expected], abs=0.03)
@@ -96,7 +97,7 @@ def test_each_agents_critic_goes_on_from_its_own_memory():
 
 def test_sac_takes_one_gradient_step_for_each_steps_per_update():
     sac, _ = build("sac", {"batch_size": 4, "buffer_init_steps": 20, "steps_per_update": 2.5})
-    sac.absorb(Script().play(range(11), "terminal"))
+    give(sac, Script().play(range(11), "terminal"))
 
     assert sac.steps_until_update(10) == 13
     assert sac.steps_until_update(31) <= 0
@@ -107,10 +108,10 @@ def test_sac_takes_one_gradient_step_for_each_steps_per_update():
 def test_a_resumed_sac_owes_no_steps_and_waits_for_a_batch():
     sac, _ = build("sac", {"batch_size": 8}, first_step=1000)
     script = Script()
-    sac.absorb(script.play(range(6), "terminal"))
+    give(sac, script.play(range(6), "terminal"))
     assert sac.steps_until_update(1005) == 3
 
-    sac.absorb(script.play(range(6), "terminal"))
+    give(sac, script.play(range(6), "terminal"))
 
     assert gradient_steps(sac, 1010) == 10
 
@@ -122,8 +123,8 @@ def test_sac_bootstraps_an_interruption_from_its_true_next_observation(memory):
     sac, setup = build("sac", hyper, memory=memory, reward_signals=signals)
     sac.model.target.head.weight.data *= 5  # it stays as it is, with values far apart
     script = Script(network=setup.settings.network_settings)
-    sac.absorb(script.play([1, 8], "interrupted"))
-    sac.absorb(script.play([-2, 8], "terminal"))
+    give(sac, script.play([1, 8], "interrupted"))
+    give(sac, script.play([-2, 8], "terminal"))
 
     gradient_steps(sac, 250)
 
@@ -133,3 +134,16 @@ def test_sac_bootstraps_an_interruption_from_its_true_next_observation(memory):
         q, _ = sac.model.q1(Inputs([torch.tensor([[1.0], [-2.0]])]), torch.zeros(2, 1))
     assert abs(at_end - at_start) > 0.3
     assert q[:, 0].tolist() == pytest.approx([0.8 + 0.5 * at_end, 0.8], abs=0.05)
+
+
+@pytest.mark.parametrize("memory", [None, MEMORY])
+def test_appo_discounts_only_actions_that_have_become_less_likely(memory):
+    appo, setup = build("appo", {"batch_size": 2}, memory=memory)
+    rollout = Script(network=setup.settings.network_settings).play([0, 0, 0], "terminal")
+    fresh = -0.5 * np.log(2 * np.pi)  # of the action 0, under a new policy at the origin
+    rollout.rows["log_prob"][:2, 0] = fresh + np.log([4, 0.5])
+    give(appo, rollout)
+
+    assert gradient_steps(appo, 0) == 3
+
+    assert setup.statistics.drain()["Policy/Importance Weight"].mean == pytest.approx(1.25 / 2)

@@ -7,26 +7,24 @@ from hypothesis import strategies as st
 
 from tests.support.specs import behaviors, perturb, random_masks, random_observations, seeded
 from tiltyard.backends.autograd.distribution import Distribution
-from tiltyard.backends.compute import choose_compute
+from tiltyard.backends.compute import Compute, Placement
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel, SACModel
-from tiltyard.backends.policy import Policy, Weights
-from tiltyard.errors import SettingsError
+from tiltyard.backends.policy import Policy, Weights, log_probs_of
 from tiltyard.export.model import export_onnx
 from tiltyard.maths.normalizer import Normalizer
+from tiltyard.networks.body import is_dense
 from tiltyard.networks.inputs import Inputs
 from tiltyard.settings.network import NetworkSettings
-from tiltyard.settings.run import TorchSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 CPU = torch.device("cpu")
 MIXED = BehaviorSpec((ObservationSpec("state", (3,)),), ActionSpec(2, (3, 2)))
-SEEING = BehaviorSpec((ObservationSpec("eye", (3, 20, 20)),), ActionSpec(2))
 
 
 def policy_of(model, normalizer, backend="auto"):
-    actor, choice = model.actor, TorchSettings(backend=backend, device="cpu")
-    compute = choose_compute("B", actor.spec, actor.settings, choice, Lanes(1))
+    is_fused = backend != "torch" and is_dense(model.actor.spec.observations, model.actor.settings)
+    compute = Compute(Placement(is_fused), Lanes(1))
     policy = Policy(compute.policy_plan(model), np.random.default_rng(0))
     policy.load(Weights(0, model.actor_weights(), normalizer.state()))
     return policy
@@ -92,6 +90,9 @@ def test_recorded_log_probabilities_are_those_that_training_computes(backend):
         )
         assert chosen.entropy.mean() == pytest.approx(float(distribution.mean_entropy()), abs=1e-5)
     np.testing.assert_allclose(chosen.log_prob, expected, atol=1e-4)
+    log_sigma, taken = model.actor.log_sigma.data.numpy(), (chosen.continuous, chosen.discrete)
+    recomputed = log_probs_of(head.numpy(), log_sigma, MIXED.actions, allowed, *taken)
+    np.testing.assert_allclose(recomputed, expected, atol=1e-4)
 
 
 def test_samples_follow_the_head_and_the_mask():
@@ -109,16 +110,3 @@ def test_samples_follow_the_head_and_the_mask():
     assert chosen.sent[:, 1].max() == 1
     assert chosen.continuous[:, 1].mean() == pytest.approx(9, abs=0.05)  # stored unclipped
     assert np.bincount(chosen.discrete[:, 0]) / 20000 == pytest.approx([0.25, 0, 0.75], abs=0.015)
-
-
-def test_dense_networks_are_fused_unless_torch_is_asked_for():
-    def is_fused(spec, **choice):
-        return choose_compute("B", spec, NetworkSettings(), TorchSettings(**choice), Lanes(1)).fused
-
-    assert is_fused(MIXED)
-    assert not is_fused(MIXED, backend="torch")
-    assert not is_fused(SEEING)
-    with pytest.raises(SettingsError, match=r"dense networks only.*--backend auto"):
-        is_fused(SEEING, backend="fused")
-    with pytest.raises(SettingsError, match=r"'cuda:99' cannot be used.*--torch-device cpu"):
-        is_fused(MIXED, device="cuda:99")

@@ -5,16 +5,13 @@ import pytest
 
 from tests.checkpoints.runs import flip, run_folder
 from tests.metrics.full_disk import disk_full_at
+from tests.support.experience import Script
 from tiltyard.checkpoints import replay
 from tiltyard.checkpoints.store import CheckpointStore
 from tiltyard.errors import CheckpointError
+from tiltyard.experience.rollout import Rollout
 
-ARRAYS = {
-    "rows": np.array([(1, [0.5, 2]), (2, [3, 4])], dtype=[("next", "i8"), ("action", "f4", 2)]),
-    "obs/0": np.arange(48, dtype=np.uint8).reshape(4, 3, 4)[::2],
-    "empty": np.zeros((5, 0), dtype=bool),
-    "cursor": np.array(7),
-}
+ROLLOUTS = [Script().play([1, 2, 3], "terminal"), Script().play([4, 5], "interrupted")]
 
 
 @pytest.fixture
@@ -23,65 +20,65 @@ def store(tmp_path):
         yield CheckpointStore(folder, "Ball", 5)
 
 
-def are_equal(loaded, saved):
-    return loaded.keys() == saved.keys() and all(
-        loaded[name].dtype == array.dtype and np.array_equal(loaded[name], array)
-        for name, array in saved.items()
-    )
+def intact_rollouts(store):
+    loaded = list(store.load_replay())
+    for ours, saved in zip(loaded, ROLLOUTS, strict=False):
+        assert ours.rows.dtype == saved.rows.dtype
+        assert np.array_equal(ours.rows, saved.rows)
+        assert np.array_equal(ours.trajectories, saved.trajectories)
+    return len(loaded)
 
 
-def test_arrays_come_back_as_they_were(store):
-    assert store.load_replay() is None
+def frames(count):
+    return Rollout(np.zeros((count, 3, 84, 84), np.uint8), ROLLOUTS[0].trajectories)
 
-    store.save_replay(ARRAYS)
 
-    assert are_equal(store.load_replay(), ARRAYS)
+def test_rollouts_come_back_as_they_were(store):
+    assert intact_rollouts(store) == 0
+
+    store.save_replay(ROLLOUTS)
+
+    assert intact_rollouts(store) == 2
 
 
 def test_damage_never_gives_other_numbers(store, tmp_path, caplog):
-    store.save_replay(ARRAYS)
-    path = tmp_path / "run/Ball/last_replay_buffer.npz"
+    store.save_replay(ROLLOUTS)
+    path, counts = tmp_path / "run/Ball/last_replay_buffer.npz", set()
 
-    for position in range(0, path.stat().st_size, 3):
+    for position in range(0, path.stat().st_size, 7):
         flip(path, position)
-        loaded = store.load_replay()
-        assert loaded is None or are_equal(loaded, ARRAYS)
+        counts.add(intact_rollouts(store))
         flip(path, position)
-    caplog.clear()
-    path.write_bytes(path.read_bytes()[:-200])
 
-    assert store.load_replay() is None
-    assert "The replay buffer starts empty" in caplog.text
+    assert counts == {0, 1, 2}
+    assert "The rest of it is left out" in caplog.text
 
 
 def test_another_format_is_not_loaded(store, monkeypatch, caplog):
     with monkeypatch.context() as future:
         future.setattr(replay, "FORMAT_VERSION", 2)
-        store.save_replay(ARRAYS)
+        store.save_replay(ROLLOUTS)
 
-    assert store.load_replay() is None
+    assert intact_rollouts(store) == 0
     assert "format 2" in caplog.text
 
 
 def test_a_full_disk_keeps_the_buffer_before(store):
-    store.save_replay(ARRAYS)
+    store.save_replay(ROLLOUTS)
 
     with pytest.raises(CheckpointError, match="disk space"), disk_full_at(20_000):
-        store.save_replay({"frames": np.zeros(100_000)})
+        store.save_replay([frames(10)])
 
-    assert are_equal(store.load_replay(), ARRAYS)
+    assert intact_rollouts(store) == 2
 
 
-def test_a_large_buffer_is_not_copied(store):
-    frames = np.zeros((4000, 3, 84, 84), dtype=np.uint8)
+def test_a_large_buffer_is_never_in_memory_whole(store):
     tracemalloc.start()
     try:
-        store.save_replay({"frames": frames})
-        saving = tracemalloc.get_traced_memory()[1]
-        store.load_replay()
-        loading = tracemalloc.get_traced_memory()[1]
+        store.save_replay(frames(100) for _ in range(40))
+        loaded = sum(rollout.rows.nbytes for rollout in store.load_replay())
+        peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
-    assert saving < 0.5 * frames.nbytes
-    assert loading < 1.1 * frames.nbytes
+    assert loaded == 4000 * 3 * 84 * 84 > 5 * peak

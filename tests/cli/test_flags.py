@@ -51,7 +51,7 @@ def test_env_args_takes_the_rest_of_the_line_untouched(start):
 
 
 @pytest.mark.parametrize(
-    ("word", "today"), [("--cpu", "--torch-device=cpu"), ("--save-freq=5", "checkpoint_interval")]
+    ("word", "today"), [("--slow", "--time-scale=1"), ("--save-freq=5", "checkpoint_interval")]
 )
 def test_a_flag_of_older_releases_names_todays_form(word, today, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.support.experience import Script
 from tiltyard.experience.buffer import NO_ROW, Buffer
 from tiltyard.experience.rows import row_type
+from tiltyard.experience.unpack import unpack
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -47,10 +48,12 @@ def test_padding_is_counted_but_not_stored():
     script = Script(network=NetworkSettings(memory={"sequence_length": 4}))
     buffer = Buffer(script.rows, 20, 4)
 
-    buffer.add(script.play([1, 2, 3, 4, 5, 6], "terminal"))
+    rollout = script.play([1, 2, 3, 4, 5, 6], "terminal")
+
+    buffer.add(rollout)
 
     rows, lengths = buffer.unroll(buffer.sequence_starts())
-    assert (len(buffer), buffer.padded_steps) == (5, 8)
+    assert (len(buffer), rollout.padded_steps(4)) == (5, 8)
     assert (marks(buffer, rows), lengths.tolist()) == ([1, 2, 3, 4, 5], [4, 1])
 
 
@@ -76,7 +79,8 @@ def test_a_full_replay_keeps_only_true_transitions(capacity, horizon, reload):
         if turn % 7 == 0 and (rollout := script.recorder.take()):
             buffer.add(rollout)
 
-    loaded.load(buffer.state())
+    for rollout in unpack(buffer):
+        loaded.add(rollout)
 
     assert len(buffer) == capacity
     sampled = buffer.sample_starts(50, np.random.default_rng(0))
@@ -84,6 +88,18 @@ def test_a_full_replay_keeps_only_true_transitions(capacity, horizon, reload):
         assert marks(stored, stored.successor[drawn]) == [m + 1 for m in marks(stored, drawn)]
     if reload >= capacity:
         assert transitions(loaded) == transitions(buffer)
+
+
+def test_unpacking_keeps_every_kind_of_ending():
+    script = Script(horizon=2)
+    buffer, loaded = Buffer(script.rows, 20, 1), Buffer(script.rows, 20, 1)
+    for played, ending in [([1, 2], "terminal"), ([3, 4, 5, 6], "interrupted"), ([7, 8, 9], None)]:
+        buffer.add(script.play(played, ending))
+
+    (rollout,) = unpack(buffer)
+    loaded.add(rollout)
+
+    assert transitions(loaded) == [(1, None), (3, 4), (4, 5), (5, 6), (7, 8), (8, 9)]
 
 
 def test_fifty_thousand_camera_frames_take_about_a_gigabyte():

@@ -8,7 +8,7 @@ import pytest
 from tests.support.meddling import meddle, users_mistake, with_value
 from tests.support.runs import SAC, config
 from tiltyard.errors import NoPlayersLeft, TrainingError
-from tiltyard.launch.processes import CollectorError
+from tiltyard.launch.crew import CollectorError
 
 BALL = ["--scene", "ball"]
 

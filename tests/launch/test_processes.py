@@ -42,7 +42,7 @@ def test_threaded_players_are_about_one_update_behind(results):
     def age(threaded):
         length = {"max_steps": 40000, "summary_freq": 20000, "threaded": threaded}
         results.train(config(slow_updates, length), force=True)
-        return results.column("Policy/Experience Age")[-1]
+        return results.column("Policy/Lag")[-1]
 
     assert age(threaded=False) < 0.1 < age(threaded=True) < 1.1
 
@@ -160,3 +160,14 @@ def test_inference_warns_without_weights_and_saves_nothing(results):
 
     assert "'Ball' has no weights to load" in results.output
     assert results.checkpoint() is None
+
+
+@pytest.mark.parametrize("lag", [1, 3])
+def test_appo_runs_up_to_its_lag_ahead_and_still_updates_on_one_buffer(results, lag):
+    hyper = {"buffer_size": 2048, "num_epoch": 30, "max_policy_lag": lag}
+    keys = {"trainer_type": "appo", "time_horizon": 2, "max_steps": 30000, "summary_freq": 15000}
+
+    results.train(config(keys, {"hyperparameters": hyper}))
+
+    assert lag / 3 < results.column("Policy/Lag")[-1] < lag + 0.1
+    assert results.checkpoint().state["version"] == 30000 // 2048

@@ -4,15 +4,16 @@ import torch
 
 from tiltyard.maths.losses import clipped_policy_loss, coefficient_loss, soft_state_value
 from tiltyard.maths.normalizer import Moments
-from tiltyard.maths.returns import generalized_advantages
+from tiltyard.maths.returns import v_trace
 from tiltyard.maths.schedules import scheduled
 from tiltyard.settings.hyperparameters import Schedule
 
 
-def advantages(rewards, values, successor, closes, gamma, lambd):
+def advantages(rewards, values, successor, closes, gamma, lambd, importance=1):
     column = [np.array(numbers, np.float32)[:, None] for numbers in (rewards, values)]
-    return generalized_advantages(
-        *column, np.array(successor), np.array(closes, bool), np.float32([gamma]), lambd
+    weights = np.ones(len(values), np.float32) * np.float32(importance)
+    return v_trace(
+        *column, weights, np.array(successor), np.array(closes, bool), np.float32([gamma]), lambd
     )[:, 0].tolist()
 
 
@@ -25,6 +26,23 @@ def test_advantages_follow_each_agents_own_rows():
 
 def test_advantages_stop_at_the_end_of_a_trajectory():
     assert advantages([1, 100], [0, 3], [1, -1], [1, 1], 1.0, 1.0)[0] == 1 + 3
+
+
+def test_v_trace_at_zero_lag_gives_the_lambda_return():
+    rewards, values, gamma, lambd = [1, 2, 3], [4, 5, 6, 7], 0.9, 0.8
+    one, two = 1 + gamma * 5, 1 + gamma * 2 + gamma**2 * 6
+    three = 1 + gamma * 2 + gamma**2 * 3 + gamma**3 * 7
+
+    found = advantages([*rewards, 0], values, [1, 2, 3, -1], [0, 0, 1, 0], gamma, lambd)
+
+    mix_of_n_step_returns = (1 - lambd) * (one + lambd * two) + lambd**2 * three
+    assert values[0] + found[0] == pytest.approx(mix_of_n_step_returns)
+
+
+def test_v_trace_weighs_each_error_by_the_importance_of_the_way_to_it():
+    found = advantages([1, 10, 100], [0] * 3, [1, 2, -1], [0, 0, 1], 1.0, 1.0, [0.5, 0.5, 0])
+
+    assert found == [0.5 * 1 + 0.25 * 10, 0.5 * 10, 0]
 
 
 def test_each_action_component_is_clipped_by_itself():

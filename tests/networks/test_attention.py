@@ -26,3 +26,17 @@ def test_a_batch_with_no_entities_pools_to_zero_and_can_be_trained_on():
 
     assert not pooled.any()
     assert not any(part.any() for part in torch.autograd.grad(pooled.sum(), [*block.parameters()]))
+
+
+def test_the_path_for_gpus_gives_the_same_result_with_its_padding():
+    block = EntityAttention([2, 3], own_width=3, generator=seeded())
+    perturb(block)
+    buffers = [torch.randn(5, 4, size, generator=seeded(size)) + 3 for size in (2, 3)]
+    is_real = torch.rand(5, 8, generator=seeded()) < 0.5
+    is_real[0] = False
+    buffers = [b * real[..., None] for b, real in zip(buffers, is_real.split(4, 1), strict=True)]
+    own = torch.randn(5, 3, generator=seeded())
+
+    padded = block.with_padding(buffers, is_real, torch.nn.functional.silu(block.own(own)))
+
+    assert_close(padded, block(buffers, own))

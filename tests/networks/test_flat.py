@@ -29,8 +29,7 @@ def test_a_shared_body_is_held_once_and_gradients_lie_as_the_values_do():
     critic = Network(actor.body, value_head(3, 1, seeded()))
 
     flat = FlatParameters([actor, critic])
-    for parameter in flat.parameters:
-        flat.gradient_of(parameter).copy_(parameter.detach())
+    flat.write_gradient(sum(p.square().sum() / 2 for p in flat.parameters), flat.parameters)
 
     assert len(flat.values) == 1 + (6 + 3) + 2 * (3 + 1)  # log sigma, the body, two heads
     assert torch.equal(flat.gradient, flat.values)

@@ -2,14 +2,13 @@ import numpy as np
 import torch
 
 from tests.support.specs import perturb, seeded
-from tiltyard.backends.compute import choose_compute
+from tiltyard.backends.compute import Compute, Placement
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel
 from tiltyard.backends.policy import Weights
 from tiltyard.runtime.agents import Agents, Request
 from tiltyard.runtime.messages import Assignment
 from tiltyard.settings.network import NetworkSettings
-from tiltyard.settings.run import TorchSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from tiltyard.steps import Step
 
@@ -20,8 +19,8 @@ def agents_with_memory():
     network = NetworkSettings(hidden_units=8, memory={"memory_size": 4}, deterministic=True)
     model = PPOModel(SPEC, network, 1, False, seeded(), torch.device("cpu"))
     perturb(model.actor, scale=0.5)
-    plan = choose_compute("B", SPEC, network, TorchSettings(), Lanes(1)).policy_plan(model)
-    agents = Agents("B", Assignment(plan, 100, 100, 100, 100), 0, np.random.default_rng(0))
+    plan = Compute(Placement(is_dense=True), Lanes(1)).policy_plan(model)
+    agents = Agents("B", Assignment(plan, 100, 100, 100), 0, np.random.default_rng(0))
     agents.policy.load(Weights(3, model.actor_weights(), {}))
     return agents
 

@@ -21,3 +21,11 @@ def test_the_advice_names_the_flag_that_would_help(load, players, idle_share, wo
     situation = Situation(env, 1, False, could_use_gpu=True, cores=8, idle_share=idle_share)
 
     assert words in advise(load, situation)
+
+
+def test_on_a_cluster_the_advice_spreads_the_learning_or_asks_for_nodes():
+    env = EnvSettings(env_path="Game", num_envs=32)
+    busy = Situation(env, 4, True, could_use_gpu=False, cores=32, idle_share=0, nodes=4)
+
+    assert "--num-learners 4" in advise(Load(0.1, 0.1, 0.9), busy)
+    assert "Add nodes" in advise(Load(0.9, 0.1, 0.1), busy)

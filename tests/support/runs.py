@@ -47,15 +47,19 @@ class Results:
         run_training(load_settings(source, {"env_path": env, **flags} if env else flags))
 
     @contextlib.contextmanager
-    def command(self, source, *flags, module="tiltyard"):
-        """`tiltyard train` in a process. Its output goes to `self.output`."""
+    def command(self, source, *flags, on=None):
+        """`tiltyard train` in a process, perhaps `on` a machine of a cluster."""
         (self.directory / "config.yaml").write_text(yaml.safe_dump(source))
         place = ["--results-dir", self.directory, "--run-id", "run"]
-        words = ["-m", module, "train", self.directory / "config.yaml", *place, *flags]
+        words = ["-m", "tiltyard", "train", self.directory / "config.yaml", *place, *flags]
+        prefix = on.prefix if on else ()
         with (
             (self.directory / "output.txt").open("w") as output,
             subprocess.Popen(
-                [sys.executable, "-u", *map(str, words)], stdout=output, stderr=output, cwd=ROOT
+                [*prefix, sys.executable, "-u", *map(str, words)],
+                stdout=output,
+                stderr=output,
+                cwd=ROOT,
             ) as process,
         ):
             try:

@@ -9,6 +9,7 @@ import torch
 
 from tiltyard.backends.compute import Compute
 from tiltyard.backends.models import Model
+from tiltyard.backends.peers import Peers
 from tiltyard.backends.seam import Optimizer
 from tiltyard.experience.buffer import Buffer
 from tiltyard.experience.rollout import Rollout
@@ -25,7 +26,9 @@ class Setup:
     compute: Compute
     normalizer: Normalizer
     statistics: Statistics
-    random: np.random.Generator
+    peers: Peers
+    random: np.random.Generator  # the same in every learner
+    own_random: np.random.Generator
     first_step: int  # above 0 on a resume
 
     def torch_generator(self) -> torch.Generator:
@@ -45,10 +48,14 @@ class Algorithm(Protocol):
     @property
     def buffer(self) -> Buffer: ...
 
-    def absorb(self, rollout: Rollout) -> None: ...
+    def count(self, rollout: Rollout) -> None:
+        """Note experience that some learner has been dealt. Only the first learner does."""
+
+    def absorb(self, rollout: Rollout) -> None:
+        """Store this learner's share."""
 
     def steps_until_update(self, step: int) -> int:
-        """Zero or less when an update is due."""
+        """Zero or less when an update is due, by what was counted."""
 
     def update(self, step: int) -> Iterator[None]:
         """Yields once when it is prepared, then after each gradient step.

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
+from tiltyard.algorithms.minibatches import mean_losses, shuffled, whole_gradients
 from tiltyard.algorithms.signals import Signals
 from tiltyard.algorithms.sweep import observe, sweep
 from tiltyard.backends.models import PPOModel
-from tiltyard.backends.seam import PPOBatch, Sequences
+from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
 from tiltyard.experience.buffer import Buffer
 from tiltyard.experience.rollout import Rollout
 from tiltyard.experience.rows import row_type
-from tiltyard.maths.returns import generalized_advantages
+from tiltyard.maths.returns import v_trace
 from tiltyard.maths.schedules import FINAL_BETA, FINAL_EPSILON, FINAL_LEARNING_RATE, scheduled
 from tiltyard.metrics import tags
 from tiltyard.settings.hyperparameters import PPOSettings
@@ -37,9 +38,13 @@ class PPO:
         self.buffer = Buffer(
             row_type(setup.spec, settings.network_settings), 0, settings.sequence_length
         )
-        self._backend = setup.compute.ppo(self.model, hyper.batch_size)
+        self._backend = setup.compute.ppo(self.model, hyper.batch_size // setup.peers.size)
         self._sequences_per_batch = hyper.batch_size // settings.sequence_length
         self._chain_starts: list[Array] = []
+        self._counted = 0
+
+    def count(self, rollout: Rollout) -> None:
+        self._counted += rollout.padded_steps(self._setup.settings.sequence_length)
 
     def absorb(self, rollout: Rollout) -> None:
         self.buffer.make_room(len(rollout.rows))
@@ -48,7 +53,7 @@ class PPO:
     def steps_until_update(self, step: int) -> int:
         # A buffer_size below batch_size would give an update with no minibatch in it.
         wanted = max(self._hyper.buffer_size + 1, self._hyper.batch_size)
-        return wanted - self.buffer.padded_steps
+        return wanted - self._counted
 
     def update(self, step: int) -> Iterator[None]:
         hyper, progress = self._hyper, self._setup.progress(step)
@@ -58,22 +63,26 @@ class PPO:
         epsilon = scheduled(hyper.epsilon_schedule, hyper.epsilon, FINAL_EPSILON, progress)
         beta = scheduled(hyper.beta_schedule, hyper.beta, FINAL_BETA, progress)
         advantage, returns = self._targets()
-        starts, size = self.buffer.sequence_starts(), self._sequences_per_batch
-        batches = len(starts) // size
         yield
 
+        def differentiate(starts: Array) -> None:
+            self._backend.gradient(self._batch(starts, advantage, returns), epsilon, beta)
+
+        buffer, peers, parts = self.buffer, self._setup.peers, 0
         for _ in range(hyper.num_epoch):
-            shuffled = self._setup.random.permutation(starts)
-            for chosen in shuffled[: batches * size].reshape(batches, size):
-                self._backend.gradient(self._batch(chosen, advantage, returns), epsilon, beta)
+            epoch = shuffled(buffer, self._sequences_per_batch, peers, self._setup.random)
+            for took_part in whole_gradients(epoch, buffer, self.model, peers, differentiate):
                 self.optimizer.step(rate)
+                parts += took_part
                 yield
 
-        self.buffer.clear()
+        buffer.clear()
         self._chain_starts.clear()
-        losses, add = self._backend.take_losses(), self._setup.statistics.add
-        add(tags.POLICY_LOSS, losses.policy / (batches * hyper.num_epoch))
-        add(tags.VALUE_LOSS, losses.value / (batches * hyper.num_epoch))
+        self._counted = 0
+        losses = PPOLosses(*mean_losses(self._backend.take_losses(), parts, peers))
+        add = self._setup.statistics.add
+        add(tags.POLICY_LOSS, losses.policy)
+        add(tags.VALUE_LOSS, losses.value)
         add(tags.LEARNING_RATE, rate)
         add(tags.EPSILON, epsilon)
         add(tags.BETA, beta)
@@ -82,27 +91,41 @@ class PPO:
         """Each row's normalised advantage [N] and returns [N, signals]."""
         buffer = self.buffer
         values = self._values()
-        advantages = generalized_advantages(
+        advantages = v_trace(
             self._signals.rewards(buffer.rows, slice(len(buffer))),
             values,
+            self._importance(),
             buffer.successor,
             buffer.closes,
             self._signals.gammas,
             self._hyper.lambd,
         )
-        steps, _ = buffer.unroll(buffer.sequence_starts())
-        for name, mean in zip(self._signals.names, values[steps].mean(axis=0), strict=True):
+        for name, mean in zip(self._signals.names, self._step_means(values), strict=True):
             self._setup.statistics.add(tags.value_estimate(name), mean)
-        advantage = advantages.mean(axis=1)
-        advantage -= advantage[steps].mean()
-        advantage /= advantage[steps].std(dtype=np.float64) + 1e-10
-        return advantage, advantages + values
+        advantage = advantages.mean(axis=1, keepdims=True, dtype=np.float64)
+        advantage -= self._step_means(advantage)
+        advantage /= np.sqrt(self._step_means(advantage**2)) + 1e-10
+        return advantage[:, 0].astype(np.float32), advantages + values
+
+    def _importance(self) -> Array:
+        """PPO takes all its experience as the present policy's."""
+        return np.ones(len(self.buffer), np.float32)
+
+    def _step_means(self, columns: Array) -> Array:
+        """Over all learners' steps, without the rows that only close a trajectory."""
+        steps, _ = self.buffer.unroll(self.buffer.sequence_starts())
+        sums = columns[steps].sum(axis=0, dtype=np.float64)
+        totals = self._setup.peers.total(np.append(sums, len(steps)))
+        means: Array = totals[:-1] / totals[-1]
+        return means
 
     def _values(self) -> Array:
         # The critic has not changed since the last update, so one late pass does for all rows.
         buffer, setup = self.buffer, self._setup
-        has_memory = setup.settings.network_settings.memory is not None
-        starts = np.concatenate(self._chain_starts) if has_memory else np.arange(len(buffer))
+        if setup.settings.network_settings.memory:
+            starts = np.concatenate([np.empty(0, np.int64), *self._chain_starts])
+        else:
+            starts = np.arange(len(buffer))
         values = np.zeros((len(buffer), len(self._signals.names)), np.float32)
         at_once = max(self._sequences_per_batch, 256)
         for rows, found in sweep(buffer, starts, self._backend, setup.normalizer, at_once):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
+from tiltyard.algorithms.minibatches import mean_losses, sampled, whole_gradients
 from tiltyard.algorithms.signals import Signals
 from tiltyard.algorithms.sweep import observe, sweep
 from tiltyard.backends.models import SACModel
-from tiltyard.backends.seam import SACBatch, Sequences
+from tiltyard.backends.seam import SACBatch, SACLosses, Sequences
 from tiltyard.experience.buffer import NO_ROW, Buffer
 from tiltyard.experience.rollout import Rollout
 from tiltyard.experience.rows import row_type
@@ -18,6 +19,7 @@ from tiltyard.maths.schedules import FINAL_LEARNING_RATE, scheduled
 from tiltyard.metrics import tags
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.hyperparameters import SACSettings
+from tiltyard.specs import Array
 
 
 def replay_capacity(settings: BehaviorSettings) -> int:
@@ -43,12 +45,16 @@ class SAC:
         self.optimizer = setup.compute.optimizer(self.model, None)
         self.buffer = Buffer(
             row_type(setup.spec, settings.network_settings),
-            replay_capacity(settings),
+            max(replay_capacity(settings) // setup.peers.size, 2 * settings.sequence_length),
             settings.sequence_length,
         )
         self._backend = setup.compute.sac(self.model)
         self._sequences_per_batch = hyper.batch_size // settings.sequence_length
         self._gradient_steps = self._earned(setup.first_step)  # a resume owes nothing
+        self._counted = 0
+
+    def count(self, rollout: Rollout) -> None:
+        self._counted += rollout.padded_steps(self._setup.settings.sequence_length)
 
     def absorb(self, rollout: Rollout) -> None:
         starts = self.buffer.add(rollout)
@@ -58,7 +64,7 @@ class SAC:
 
     def steps_until_update(self, step: int) -> int:
         hyper = self._hyper
-        unfilled = hyper.batch_size - self.buffer.padded_steps
+        unfilled = hyper.batch_size - self._counted
         if self._earned(step) > self._gradient_steps:
             return unfilled
         due = hyper.buffer_init_steps + (self._gradient_steps + 1) * hyper.steps_per_update
@@ -73,22 +79,30 @@ class SAC:
             self._setup.progress(step),
         )
         owed = self._earned(step) - self._gradient_steps
+        setup, buffer, parts = self._setup, self.buffer, 0
+        drawn = sampled(
+            buffer, self._sequences_per_batch, owed, setup.peers, setup.random, setup.own_random
+        )
         yield
 
-        for _ in range(owed):
-            self._backend.gradient(self._sample())
+        for took_part in whole_gradients(
+            drawn, buffer, self.model, setup.peers, self._differentiate
+        ):
             self.optimizer.step(rate)
             self._backend.follow(hyper.tau)
             self._gradient_steps += 1
+            parts += took_part
             yield
-        self._report(owed, rate)
+        self._report(SACLosses(*mean_losses(self._backend.take_losses(), parts, setup.peers)), rate)
 
     def _earned(self, step: int) -> int:
         return int(max(step - self._hyper.buffer_init_steps, 0) / self._hyper.steps_per_update)
 
-    def _sample(self) -> SACBatch:
-        buffer, random = self.buffer, self._setup.random
-        starts = buffer.sample_starts(self._sequences_per_batch, random)
+    def _differentiate(self, starts: Array) -> None:
+        self._backend.gradient(self._batch(starts))
+
+    def _batch(self, starts: Array) -> SACBatch:
+        buffer, random = self.buffer, self._setup.own_random
         places, lengths = buffer.unroll(starts)
         successors = buffer.successor[places]
         goes_on = successors != NO_ROW
@@ -116,13 +130,13 @@ class SAC:
             noise=random.standard_normal(continuous.shape, np.float32),
         )
 
-    def _report(self, gradient_steps: int, rate: float) -> None:
-        losses, add = self._backend.take_losses(), self._setup.statistics.add
-        add(tags.POLICY_LOSS, losses.policy / gradient_steps)
-        add(tags.VALUE_LOSS, losses.value / gradient_steps)
-        add(tags.Q1_LOSS, losses.q1 / gradient_steps)
-        add(tags.Q2_LOSS, losses.q2 / gradient_steps)
-        add(tags.sac_value(self._signals.names[0]), losses.mean_value / gradient_steps)
+    def _report(self, losses: SACLosses, rate: float) -> None:
+        add = self._setup.statistics.add
+        add(tags.POLICY_LOSS, losses.policy)
+        add(tags.VALUE_LOSS, losses.value)
+        add(tags.Q1_LOSS, losses.q1)
+        add(tags.Q2_LOSS, losses.q2)
+        add(tags.sac_value(self._signals.names[0]), losses.mean_value)
         add(tags.LEARNING_RATE, rate)
         continuous, *branches = map(math.exp, self.model.log_coefficients.tolist())
         if self._setup.spec.actions.continuous:

@@ -1,12 +1,11 @@
-"""Choosing the back end and the device of one behaviour. The choice holds for the whole run."""
+"""From a choice of devices to the back ends that run on them."""
 
 from dataclasses import dataclass
-
-import torch
 
 from tiltyard.backends.autograd.adam import TorchAdam
 from tiltyard.backends.autograd.ppo import TorchPPO
 from tiltyard.backends.autograd.sac import TorchSAC
+from tiltyard.backends.devices import learner_device
 from tiltyard.backends.fused.adam import FusedAdam
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.fused.sac import FusedSAC
@@ -14,21 +13,35 @@ from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import Model, PPOModel, SACModel, layout_of, span_of
 from tiltyard.backends.policy import PolicyPlan
 from tiltyard.backends.seam import Optimizer, PPOBackend, SACBackend
-from tiltyard.errors import SettingsError
-from tiltyard.networks.body import is_dense
-from tiltyard.settings.network import NetworkSettings
-from tiltyard.settings.run import Backend, TorchSettings
-from tiltyard.specs import BehaviorSpec
 
 
 @dataclass(frozen=True)
-class Compute:
-    fused: bool
-    device: torch.device
-    lanes: Lanes
+class Placement:
+    """Where one behaviour's networks run. It holds for the whole run, and for every learner."""
+
+    is_dense: bool  # and not barred from the fused back end
+    learning: str = "cpu"
+    acting: str = "cpu"
+
+    def is_fused_on(self, device: str) -> bool:
+        return self.is_dense and device == "cpu"
 
     def __str__(self) -> str:
-        return f"the {'fused' if self.fused else 'torch'} back end on {self.device}"
+        learning, acting = (
+            f"{device} ({'fused' if self.is_fused_on(device) else 'torch'})"
+            for device in (self.learning, self.acting)
+        )
+        return f"learns on {learning} and acts on {acting}"
+
+
+class Compute:
+    """One learner's arithmetic."""
+
+    def __init__(self, placement: Placement, lanes: Lanes, local_rank: int = 0) -> None:
+        self.placement = placement
+        self.fused = placement.is_fused_on(placement.learning)
+        self.device = learner_device(placement.learning, local_rank)
+        self.lanes = lanes
 
     def ppo(self, model: PPOModel, batch_size: int) -> PPOBackend:
         return (
@@ -44,53 +57,13 @@ class Compute:
         return TorchAdam(model, max_norm)
 
     def policy_plan(self, model: Model) -> PolicyPlan:
-        actor = model.actor
+        actor, device = model.actor, self.placement.acting
         return PolicyPlan(
             actor.spec,
             actor.settings,
             actor.squashed,
             size=span_of(actor).stop,
             log_sigma=span_of(actor.log_sigma),
-            layout=layout_of(actor, actor.settings) if self.fused else None,
+            layout=layout_of(actor, actor.settings) if self.placement.is_fused_on(device) else None,
+            device=device,
         )
-
-
-def choose_compute(
-    behavior: str,
-    spec: BehaviorSpec,
-    network: NetworkSettings,
-    settings: TorchSettings,
-    lanes: Lanes,
-) -> Compute:
-    dense = is_dense(spec.observations, network)
-    device = checked_device(settings)
-    if settings.backend is Backend.FUSED and not dense:
-        raise SettingsError(
-            f"The fused back end runs dense networks only, but {behavior!r} has images, buffer "
-            "sensors or goal signals. Use --backend auto."
-        )
-    fused = dense and settings.backend is not Backend.TORCH and (not device or device.type == "cpu")
-    if device is None:
-        device = torch.device("cuda" if not fused and torch.cuda.is_available() else "cpu")
-    return Compute(fused, device, lanes)
-
-
-def checked_device(settings: TorchSettings) -> torch.device | None:
-    """The device that the user named, once it is known to work."""
-    if settings.device is None:
-        return None
-    try:
-        device = torch.device(settings.device.lower())
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0].rstrip(".")
-        raise SettingsError(
-            f"The device {settings.device!r} cannot be used: {reason}. "
-            "Install a PyTorch build for it, or pass --torch-device cpu."
-        ) from error
-    if settings.backend is Backend.FUSED and device.type != "cpu":
-        raise SettingsError(
-            f"The fused back end runs on the CPU only, but the device is {settings.device!r}. "
-            "Use --backend auto, or --torch-device cpu."
-        )
-    return device

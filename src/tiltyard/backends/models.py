@@ -30,6 +30,10 @@ class Model:
     def actor_weights(self) -> Array:
         return self.flat.values[span_of(self.actor)].cpu().numpy().copy()
 
+    def flats(self) -> list[Tensor]:
+        """All the memory that learners keep equal."""
+        return [self.flat.values, self.adam_mean, self.adam_square, self.adam_steps]
+
     def weights(self) -> dict[str, Tensor]:
         """Views of all that a new run may start from, by parameter name."""
         return self._by_name(self.flat.values)
@@ -104,6 +108,9 @@ class SACModel(Model):
         others = {"q1": self.q1, "q2": self.q2, "critic": self.critic, "entropy": entropy}
         super().__init__(actor, others, device)
         self.log_coefficients: Tensor = entropy["log_coefficients"]
+
+    def flats(self) -> list[Tensor]:
+        return [*super().flats(), self.target_flat.values]
 
     def weights(self) -> dict[str, Tensor]:
         target = {f"target.{name}": part.data for name, part in self.target.named_parameters()}

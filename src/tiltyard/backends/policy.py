@@ -10,9 +10,10 @@ from tiltyard.backends.fused.actor import FusedActor
 from tiltyard.backends.seam import Sequences
 from tiltyard.kernels.actions import branch_log_probs, sample_continuous, sample_discrete
 from tiltyard.kernels.dense import Layout
+from tiltyard.maths.actions import HALF_LOG_TWO_PI
 from tiltyard.maths.normalizer import Normalizer
 from tiltyard.settings.network import NetworkSettings
-from tiltyard.specs import Array, BehaviorSpec
+from tiltyard.specs import ActionSpec, Array, BehaviorSpec
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class PolicyPlan:
     size: int  # of the actor's flat weights
     log_sigma: slice  # where that parameter lies in them
     layout: Layout | None  # for the fused back end
+    device: str
 
 
 class Weights(NamedTuple):
@@ -43,7 +45,7 @@ class Decisions(NamedTuple):
 
 
 class _Actor(Protocol):
-    weights: Array
+    def load(self, weights: Array) -> None: ...
 
     def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]: ...
 
@@ -57,8 +59,9 @@ class Policy:
         else:
             from tiltyard.backends.autograd.actor import TorchActor
 
-            self._actor = TorchActor(plan.spec, plan.network, plan.squashed)
-        self._log_sigma = self._actor.weights[plan.log_sigma]
+            self._actor = TorchActor(plan.spec, plan.network, plan.squashed, plan.device)
+        self._log_sigma_span = plan.log_sigma
+        self._log_sigma: Array = np.empty(0, np.float32)
         self._normalizer = Normalizer(plan.spec.observations, plan.network.normalize)
         self._actions = plan.spec.actions
         self._edges = plan.spec.actions.branch_edges
@@ -69,7 +72,8 @@ class Policy:
         self.version = weights.version
         self._normalizer.load(weights.normalizer)
         if weights.actor is not None:
-            self._actor.weights[:] = weights.actor
+            self._actor.load(weights.actor)
+            self._log_sigma = weights.actor[self._log_sigma_span].copy()
 
     def act(self, observations: Sequence[Array], allowed: Array, memory: Array | None) -> Decisions:
         head, memory = self._actor(Sequences(self._normalizer.apply(observations), memory))
@@ -95,3 +99,18 @@ class Policy:
                 entropy,
             )
         return Decisions(continuous, sent, discrete, log_prob, entropy, memory)
+
+
+def log_probs_of(
+    head: Array,
+    log_sigma: Array,
+    actions: ActionSpec,
+    allowed: Array,
+    continuous: Array,
+    discrete: Array,
+) -> Array:
+    """What `Policy.act` would record for these unsquashed actions: [N, components]."""
+    standardized = (continuous - head[:, : actions.continuous]) * np.exp(-log_sigma)
+    edges = actions.branch_edges
+    chosen = np.take_along_axis(branch_log_probs(head, allowed, edges), discrete + edges[:-1], 1)
+    return np.concatenate([-0.5 * standardized**2 - log_sigma - HALF_LOG_TWO_PI, chosen], axis=1)

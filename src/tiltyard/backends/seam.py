@@ -65,6 +65,9 @@ class Critic(Protocol):
 
 
 class PPOBackend(Critic, Protocol):
+    def head(self, sequences: Sequences) -> Array:
+        """The actor's output."""
+
     def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
         """Write the gradient of this minibatch into the model's flat gradient."""
 

@@ -1,15 +1,16 @@
-"""A replay buffer on disk: an `.npz` archive, streamed in pieces since it may be gigabytes."""
+"""A replay buffer on disk: an `.npz` archive of rollouts, streamed since it may be gigabytes."""
 
 import json
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from numpy.lib import format as npy
 
 from tiltyard.atomic import replacing
 from tiltyard.checkpoints.disk import explaining
+from tiltyard.experience.rollout import Rollout
 from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)
@@ -17,32 +18,35 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-def write_replay(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_replay(path: Path, rollouts: Iterable[Rollout]) -> None:
     with (
         explaining("write", path),
         replacing(path) as stream,
         zipfile.ZipFile(stream, "w") as archive,
     ):
-        contents = {"format_version": FORMAT_VERSION, "arrays": list(arrays)}
-        archive.comment = json.dumps(contents).encode()
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, allow_pickle=False)
+        count = 0
+        for rollout in rollouts:
+            for name, array in (("rows", rollout.rows), ("trajectories", rollout.trajectories)):
+                with archive.open(f"{name}_{count}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array, allow_pickle=False)
+            count += 1
+        archive.comment = json.dumps({"format_version": FORMAT_VERSION, "rollouts": count}).encode()
 
 
-def read_replay(path: Path) -> dict[str, Array] | None:
-    """None if there is none to use: training can always collect a new one."""
+def read_replay(path: Path) -> Iterator[Rollout]:
+    """As much as can be read: training can always collect more."""
     if not path.exists():
-        return None
+        return
     try:
         with zipfile.ZipFile(path) as archive:
             contents = json.loads(archive.comment)
             if contents["format_version"] != FORMAT_VERSION:
                 raise ValueError(f"it has format {contents['format_version']}; upgrade tiltyard")
-            return {name: _read_array(archive, name) for name in contents["arrays"]}
+            for index in range(contents["rollouts"]):
+                rows = _read_array(archive, f"rows_{index}")
+                yield Rollout(rows, _read_array(archive, f"trajectories_{index}"))
     except Exception as error:  # zipfile and numpy meet damage with a dozen kinds
-        logger.warning("Cannot load %s (%s). The replay buffer starts empty.", path, error)
-        return None
+        logger.warning("Cannot load all of %s (%s). The rest of it is left out.", path, error)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:

@@ -1,7 +1,7 @@
 """One behaviour's checkpoints, models and replay buffer in a run folder."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 
 from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.checkpoint import Checkpoint, encode, read_newest, seal_if_whole
@@ -9,7 +9,7 @@ from tiltyard.checkpoints.disk import explaining, write_file
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.replay import read_replay, write_replay
 from tiltyard.checkpoints.status import entry
-from tiltyard.specs import Array
+from tiltyard.experience.rollout import Rollout
 
 logger = logging.getLogger(__name__)
 
@@ -44,10 +44,10 @@ class CheckpointStore:
         """The newest whole checkpoint, or None if the behaviour never had one."""
         return read_newest(self._directory)
 
-    def save_replay(self, arrays: Mapping[str, Array]) -> None:
-        write_replay(self._directory / layout.REPLAY, arrays)
+    def save_replay(self, rollouts: Iterable[Rollout]) -> None:
+        write_replay(self._directory / layout.REPLAY, rollouts)
 
-    def load_replay(self) -> dict[str, Array] | None:
+    def load_replay(self) -> Iterator[Rollout]:
         return read_replay(self._directory / layout.REPLAY)
 
     def _save_latest(self, checkpoint: Checkpoint) -> bytes:

@@ -23,12 +23,10 @@ _OLD_FLAGS = {
     "--lesson": "leave it out, since --resume restores the lesson",
     "--save-freq": "set `checkpoint_interval` for each behaviour in the config",
     "--keep-checkpoints": "set `keep_checkpoints` for each behaviour in the config",
-    "--cpu": "use --torch-device=cpu",
     "--slow": "use --time-scale=1",
     "--worker-id": "use --base-port, or leave it out to get free ports",
     "--docker-target-name": "give the full paths of the config, --env and --results-dir",
     "--num-runs": "start one command for each run, with its own --run-id",
-    "--multi-gpu": "choose one GPU with --torch-device",
     "--version": "use `tiltyard --version`",
 }
 _FRAMEWORKS = ("--torch", "--tensorflow")
@@ -38,6 +36,7 @@ _GROUPS = {
     "env_settings": "the game",
     "engine_settings": "Unity's engine",
     "torch_settings": "computation",
+    "distributed_settings": "several learners and machines",
     EVERY_BEHAVIOR: "every behaviour",
 }
 _COMMANDS = {
@@ -97,7 +96,11 @@ def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
             # Values stay text: the settings read them as they read the file's.
             no_default = field.default is None or key in ("base_port", "max_steps")
             text = f"{field.description}" + ("" if no_default else f" Default: {field.default}.")
-            metavar = "N" if field.annotation in (int, float) else key.rpartition("_")[2].upper()
+            metavar = (
+                "N"
+                if field.annotation in (int, float, int | None)
+                else key.rpartition("_")[2].upper()
+            )
             group.add_argument(flag_of(key), dest=key, metavar=metavar, help=text)
 
 

@@ -5,7 +5,6 @@ overwritten without breaking a link. A row that closes a cut trajectory is store
 becomes the first step of the agent's next trajectory.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,13 +26,16 @@ class Buffer:
         self.closes: Array = np.zeros(capacity, np.bool_)  # the last step of a trajectory
         self.sequence: Array = np.zeros(capacity, np.int64)  # steps in the sequence begun here
         self.critic_memory: Array = np.zeros((capacity, *rows["memory"].shape), np.float32)
-        self.padded_steps = 0  # as ML-Agents counts them: every sequence at its full length
         self._sequence_length = sequence_length
         self._written = 0
         self._waiting: dict[int, int] = {}  # by agent: the serial number of its closing row
 
     def __len__(self) -> int:
         return min(self._written, len(self.rows))
+
+    @property
+    def oldest(self) -> int:
+        return (self._written - len(self)) % max(len(self), 1)
 
     @staticmethod
     def row_bytes(rows: np.dtype[Any]) -> int:
@@ -62,7 +64,6 @@ class Buffer:
         remaining = np.repeat(steps, steps + 1) - position  # 0 on a closing row
         sequence = np.minimum(remaining, self._sequence_length)
         sequence[position % self._sequence_length != 0] = 0
-        self.padded_steps += int(np.count_nonzero(sequence)) * self._sequence_length
         successor = np.roll(np.where(serials == NO_ROW, NO_ROW, serials % capacity), -1)
         successor[closing] = NO_ROW
 
@@ -109,7 +110,6 @@ class Buffer:
             column[: len(kept)] = column[kept]
         self._waiting = {agent: row for row, agent in enumerate(self._waiting)}
         self._written = len(kept)
-        self.padded_steps = 0
 
     def sequence_starts(self) -> Array:
         return np.flatnonzero(self.sequence[: len(self)])
@@ -128,23 +128,3 @@ class Buffer:
             return starts, None
         lengths = np.maximum(self.sequence[starts], 1)  # a closing row stands alone
         return walk(self.successor, starts, lengths), lengths
-
-    def state(self) -> dict[str, Array]:
-        """Views of all that `load` needs."""
-        columns = {name: getattr(self, name)[: len(self)] for name in _COLUMNS}
-        return {**columns, "oldest": np.array((self._written - len(self)) % max(len(self), 1))}
-
-    def load(self, state: Mapping[str, Array]) -> None:
-        """Fill an empty buffer with the newest saved rows that fit."""
-        saved = len(state["rows"])
-        order = np.roll(np.arange(saved), -int(state["oldest"]))[-len(self.rows) :]
-        for name in _COLUMNS:
-            column = getattr(self, name)
-            for start in range(0, len(order), 1024):  # in pieces, to spare a whole copy
-                piece = order[start : start + 1024]
-                column[start : start + len(piece)] = state[name][piece]
-        place = np.full(saved + 1, NO_ROW)  # the extra entry is for NO_ROW itself
-        place[order] = np.arange(len(order))
-        self._written = len(order)
-        self.successor[: len(order)] = place[self.successor[: len(order)]]
-        self.padded_steps = len(self.sequence_starts()) * self._sequence_length

@@ -1,4 +1,4 @@
-"""Compiled passes over open trajectories: chains of rows, each with the index of its next."""
+"""Compiled passes over chains of rows, each with the index of its next."""
 
 import numpy as np
 
@@ -109,3 +109,15 @@ def walk(following: Array, heads: Array, lengths: Array) -> Array:
             position += 1
             row = following[row]
     return rows
+
+
+@kernel
+def chain_ends(following: Array, heads: Array) -> tuple[Array, Array]:
+    """Each chain's number of rows, and its last row, which is followed by -1."""
+    lengths, lasts = np.empty_like(heads), np.empty_like(heads)
+    for chain in range(len(heads)):
+        row, length = heads[chain], 1
+        while following[row] >= 0:
+            row, length = following[row], length + 1
+        lengths[chain], lasts[chain] = length, row
+    return lengths, lasts

@@ -41,6 +41,15 @@ class Rollout:
         mask[np.cumsum(self.trajectories["steps"] + 1) - 1] = False
         return mask
 
+    def padded_steps(self, sequence_length: int) -> int:
+        """As ML-Agents counts a buffer: every sequence at its full length."""
+        return int((-(-self.trajectories["steps"] // sequence_length)).sum()) * sequence_length
+
+    def select(self, chosen: Array) -> "Rollout":
+        """`chosen` has a bool for each trajectory."""
+        rows = whole(self.rows)[np.repeat(chosen, self.trajectories["steps"] + 1)]
+        return Rollout(rows.view(self.rows.dtype), self.trajectories[chosen])
+
     @property
     def episodes(self) -> Array:
         """The trajectories that end an episode."""

@@ -13,6 +13,8 @@ _SMALLEST_BLOCK = 1 << 20
 class Pipe(Protocol):
     """An end of `multiprocessing.Pipe`, whose class differs by platform."""
 
+    @property
+    def closed(self) -> bool: ...
     def send(self, message: Any, /) -> None: ...
     def recv(self) -> Any: ...
     def poll(self, timeout: float | None = ..., /) -> bool: ...
@@ -30,9 +32,14 @@ class Channel:
         self.pipe = pipe
         self._outgoing: SharedMemory | None = None
         self._incoming: SharedMemory | None = None
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
 
     def send(self, message: object) -> None:
+        with self._sending:
+            if not self.pipe.closed:
+                self._send(message)
+
+    def _send(self, message: object) -> None:
         buffers: list[pickle.PickleBuffer] = []
         body = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
         views = [buffer.raw() for buffer in buffers]
@@ -45,8 +52,7 @@ class Channel:
         for view in views:
             block.buf[start : start + len(view)] = view
             start += len(view)
-        with self._sending:
-            self.pipe.send((body, block.name, [len(view) for view in views]))
+        self.pipe.send((body, block.name, [len(view) for view in views]))
 
     def post(self, message: object) -> None:
         """Send by the pipe alone. Any thread may do so at any time."""
@@ -69,10 +75,11 @@ class Channel:
         return pickle.loads(body, buffers=buffers)
 
     def close(self) -> None:
-        self.pipe.close()
+        with self._sending:
+            self.pipe.close()
+            self._drop_outgoing()
         if self._incoming:
             self._incoming.close()
-        self._drop_outgoing()
 
     def _attach(self, name: str) -> None:
         if self._incoming:

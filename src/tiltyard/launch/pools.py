@@ -13,7 +13,7 @@ from tiltyard.settings.parameters import Sampler
 from tiltyard.settings.run import EngineSettings, EnvSettings
 from tiltyard.steps import Actions
 
-_PLAYERS_PER_COLLECTOR = 8
+PLAYERS_PER_COLLECTOR = 8
 _CORES_PER_COLLECTOR = 4  # its players need most of them
 _SCENE_STEP_WORTH_A_PROCESS = 1e-3  # seconds
 
@@ -26,6 +26,7 @@ class PoolPlan:
     seed: int
     log_dir: Path
     parameters: Mapping[str, Sampler]
+    log_level: int
 
     def open(self) -> EnvPool:
         if self.env.scene is not None:
@@ -44,11 +45,11 @@ def collector_count(env: EnvSettings, cores: int) -> int:
     if env.num_collectors != "auto":
         wanted = env.num_collectors
     elif env.scene is None:
-        wanted = min(env.environments // _PLAYERS_PER_COLLECTOR, cores // _CORES_PER_COLLECTOR)
+        wanted = min(env.environments // PLAYERS_PER_COLLECTOR, cores // _CORES_PER_COLLECTOR)
     elif env.environments > 1 and _scene_step_seconds(env) > _SCENE_STEP_WORTH_A_PROCESS:
         wanted = cores
     else:
-        wanted = min(env.environments // _PLAYERS_PER_COLLECTOR, cores // 2)
+        wanted = min(env.environments // PLAYERS_PER_COLLECTOR, cores // 2)
     return max(min(wanted, env.environments), 1)
 
 

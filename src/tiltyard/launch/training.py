@@ -1,58 +1,90 @@
-"""Putting a run together on one machine."""
+"""Putting a run together."""
 
+import importlib.util
 import logging
+import os
 import secrets
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import check_initial_sources
 from tiltyard.curriculum.lessons import Curriculum
-from tiltyard.launch.inline import InlineCrew
-from tiltyard.launch.pools import PoolPlan, collector_count
-from tiltyard.launch.processes import ProcessCrew
+from tiltyard.errors import LearnerLostError, SettingsError
+from tiltyard.launch.pools import PoolPlan
+from tiltyard.launch.sites.local import LocalSite
+from tiltyard.launch.sites.ranks import launched_rank
+from tiltyard.launch.sites.site import Site
 from tiltyard.launch.stopping import StopRequest
 from tiltyard.metrics.timers import Timers
-from tiltyard.runtime.machine import usable_cores
 from tiltyard.settings.run import RunSettings
-
-if TYPE_CHECKING:
-    from tiltyard.runtime.loop import Crew
 
 logger = logging.getLogger(__name__)
 
 
 def run_training(settings: RunSettings) -> None:
-    timers, cores = Timers(), usable_cores()
-    seed = settings.env_settings.seed
+    restarts, limit = 0, settings.env_settings.max_lifetime_restarts
+    while site := _open_site(settings):
+        with closing(site), StopRequest() as should_stop:
+            try:
+                _train(settings, site, should_stop)
+                return
+            except LearnerLostError:
+                if should_stop() or not site.restarts_learners or restarts == limit:
+                    raise
+        restarts += 1
+        logger.warning("A learner was lost. Starting them all again from the last checkpoint.")
+        resuming = settings.checkpoint_settings.replace(resume=True, force=False)
+        settings = settings.replace(checkpoint_settings=resuming)
+
+
+def _open_site(settings: RunSettings) -> Site | None:
+    """For any rank of a launcher but the first, this is the whole run, and returns None."""
+    if rank := launched_rank(os.environ):
+        from tiltyard.launch.sites.launched import LaunchedSite
+
+        site = LaunchedSite(settings, rank)
+        if rank.rank == 0:
+            return site
+        with StopRequest():  # rank 0 saves first, then dismisses the others
+            site.follow()
+        return None
+    if address := settings.distributed_settings.ray_address:
+        if importlib.util.find_spec("ray") is None:
+            raise SettingsError('--ray-address needs Ray. Install it: pip install "tiltyard[ray]"')
+        from tiltyard.launch.sites.ray_site import RaySite
+
+        return RaySite(settings, address)
+    return LocalSite(settings)
+
+
+def _train(settings: RunSettings, site: Site, should_stop: StopRequest) -> None:
+    timers, seed = Timers(), settings.env_settings.seed
     seed = secrets.randbelow(10000) if seed == -1 else seed
-    collectors = collector_count(settings.env_settings, cores)
     check_initial_sources(settings)
-    with StopRequest() as should_stop, RunFolder(settings.checkpoint_settings) as folder:
+    with RunFolder(settings.checkpoint_settings) as folder:
         folder.write_configuration(settings)
         parameters = settings.with_sampler_seeds(seed).environment_parameters or {}
         curriculum = Curriculum(parameters, folder.saved_lessons())
         logger.info("The run's seed is %d.", seed)
         curriculum.announce()
-        plans = _pool_plans(settings, collectors, seed, folder.log_dir, curriculum)
-        with closing(_start_crew(settings, plans, should_stop)) as crew:
+        plans = _pool_plans(settings, site.collectors, seed, folder.log_dir, curriculum)
+        with closing(site.start_crew(plans, should_stop)) as crew, site.start_learners() as group:
             # These take seconds to import, which the players need as well to start.
-            from tiltyard.backends.compute import checked_device
-            from tiltyard.backends.lanes import Lanes, one_blas_thread
+            from tiltyard.backends.devices import require_device
+            from tiltyard.launch.learners import leading
             from tiltyard.metrics.reporter import Reporter
             from tiltyard.runtime.coordinator import Coordinator
             from tiltyard.runtime.course import Run
             from tiltyard.runtime.loop import train
 
-            checked_device(settings.torch_settings)
             with (
-                one_blas_thread(),
-                closing(Lanes(cores)) as lanes,
+                leading(group, site.threads) as (seat, followers),
                 Reporter(timers, settings.checkpoint_settings.resume) as reporter,
             ):
-                run = Run(settings, seed, folder, curriculum, reporter, timers, lanes)
-                train(Coordinator(run, collectors, should_stop), crew)
+                require_device(settings.torch_settings)
+                run = Run(settings, seed, folder, curriculum, reporter, timers, seat, followers)
+                train(Coordinator(run, site.collectors, site.node, should_stop), crew)
             if should_stop():
                 logger.info("Stopped on request. Add --resume to continue.")
 
@@ -61,13 +93,8 @@ def _pool_plans(
     settings: RunSettings, collectors: int, seed: int, log_dir: Path, curriculum: Curriculum
 ) -> list[PoolPlan]:
     env, engine = settings.env_settings, settings.engine_settings
+    level = logging.getLogger("tiltyard").getEffectiveLevel()
     shares = [range(index, env.environments, collectors) for index in range(collectors)]
-    return [PoolPlan(env, engine, ids, seed, log_dir, curriculum.samplers()) for ids in shares]
-
-
-def _start_crew(settings: RunSettings, plans: list[PoolPlan], should_stop: StopRequest) -> "Crew":
-    behaviors = [*settings.behaviors.values(), settings.default_settings]
-    threaded = any(behavior and behavior.threaded for behavior in behaviors)
-    if len(plans) == 1 and not threaded:
-        return InlineCrew(plans[0])
-    return ProcessCrew(plans, should_stop)
+    return [
+        PoolPlan(env, engine, ids, seed, log_dir, curriculum.samplers(), level) for ids in shares
+    ]

@@ -37,13 +37,13 @@ class _Forwarder(logging.handlers.QueueHandler):
             self._channel.post(record)
 
 
-def run_collector(index: int, plan: PoolPlan, pipe: Pipe, log_level: int) -> None:
-    """Play until the trainer closes the pipe."""
+def run_collector(index: int, plan: PoolPlan, pipe: Pipe) -> None:
+    """Play until the trainer sends None, or is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer saves first, then ends us
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    end_with_parent()
     with closing(Channel(pipe)) as channel:
         logger = logging.getLogger("tiltyard")
-        logger.setLevel(log_level)
+        logger.setLevel(plan.log_level)
         logger.addHandler(_Forwarder(channel))
         try:
             with closing(plan.open()) as pool:
@@ -63,7 +63,9 @@ def _serve(index: int, pool: EnvPool, seed: int, channel: Channel) -> None:
     with one_blas_thread():
         while True:
             if channel.pipe.poll(None if awaits_orders and collector.needs_orders else 0):
-                collector.obey(channel.receive())
+                if (orders := channel.receive()) is None:
+                    return
+                collector.obey(orders)
                 awaits_orders = False
             if not awaits_orders and collector.report_is_due:
                 channel.send(collector.take_report())
@@ -72,10 +74,13 @@ def _serve(index: int, pool: EnvPool, seed: int, channel: Channel) -> None:
                 collector.play(_PATIENCE)
 
 
-def _follow_parent() -> None:
-    """The last resort, for a collector that is stuck when its trainer is killed."""
-    parent = multiprocessing.parent_process()
-    if parent is not None:
-        parent.join()
-        time.sleep(_GRACE)
-        os._exit(1)
+def end_with_parent() -> None:
+    """The last resort, for a process that is stuck when its trainer is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            time.sleep(_GRACE)
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -7,15 +7,19 @@ from tiltyard.specs import Array
 
 
 @kernel
-def generalized_advantages(
+def v_trace(
     rewards: Array,  # [N, signals]
     values: Array,  # [N, signals]
+    importance: Array,  # [N] min(1, the action's present probability / that when it was taken)
     successor: Array,  # [N] the row to bootstrap from, or -1 for none
     closes: Array,  # [N] bool: the last step of a trajectory
     gammas: Array,  # [signals]
     lambd: float,
 ) -> Array:
-    """Schulman et al. 2016, eq. 16, summed within each trajectory: [N, signals]."""
+    """Each V-trace target (Espeholt et al. 2018, remarks 1 and 2) less its value: [N, signals].
+
+    With an importance of 1 this is the generalised advantage (Schulman et al. 2016, eq. 16).
+    """
     advantages = np.empty_like(values)
     for row in range(len(values) - 1, -1, -1):
         following = successor[row]
@@ -26,5 +30,5 @@ def generalized_advantages(
                 if not closes[row]:
                     future += lambd * advantages[following, signal]
             target = rewards[row, signal] + gammas[signal] * future
-            advantages[row, signal] = target - values[row, signal]
+            advantages[row, signal] = importance[row] * (target - values[row, signal])
     return advantages

@@ -8,7 +8,9 @@ ENTROPY = "Policy/Entropy"
 LEARNING_RATE = "Policy/Learning Rate"
 EPSILON = "Policy/Epsilon"
 BETA = "Policy/Beta"
-EXPERIENCE_AGE = "Policy/Experience Age"  # ours: updates between acting and reaching the buffer
+# These two are our own.
+LAG = "Policy/Lag"  # updates between an action and its arrival in the buffer
+IMPORTANCE = "Policy/Importance Weight"  # V-trace's truncated ratio
 CONTINUOUS_ENTROPY_COEFF = "Policy/Continuous Entropy Coeff"
 DISCRETE_ENTROPY_COEFF = "Policy/Discrete Entropy Coeff"
 

@@ -21,7 +21,7 @@ def _linear(inputs: int, generator: Generator) -> nn.Linear:
 
 
 class EntityAttention(nn.Module):
-    """Pools the entities of all buffer sensors into [N, WIDTH]. Padding is never embedded."""
+    """Pools the entities of all buffer sensors into [N, WIDTH]. The CPU skips the padding."""
 
     def __init__(self, features: Sequence[int], own_width: int, generator: Generator) -> None:
         """`own_width` is that of the agent's other, encoded observations, and may be 0."""
@@ -37,7 +37,9 @@ class EntityAttention(nn.Module):
     def forward(self, buffers: Sequence[Tensor], own: Tensor | None) -> Tensor:
         is_real = [buffer.square().sum(dim=2) >= PADDING_BELOW for buffer in buffers]
         context = None if self.own is None else functional.silu(self.own(own))
-        count = torch.zeros(len(buffers[0]), dtype=torch.int64, device=buffers[0].device)
+        if not buffers[0].is_cpu:  # counting the real entities would make a GPU wait
+            return self.with_padding(buffers, torch.cat(is_real, dim=1), context)
+        count = torch.zeros(len(buffers[0]), dtype=torch.int64)
         embedded, rows, ranks = [], [], []
         for embedding, buffer, real in zip(self.embeddings, buffers, is_real, strict=True):
             row = real.nonzero()[:, 0]
@@ -50,6 +52,21 @@ class EntityAttention(nn.Module):
             count = count + real.sum(dim=1)
         return self._pool(layer_norm(torch.cat(embedded)), torch.cat(rows), torch.cat(ranks), count)
 
+    def with_padding(
+        self, buffers: Sequence[Tensor], is_real: Tensor, context: Tensor | None
+    ) -> Tensor:
+        """The same result from shapes that do not depend on the data."""
+        embedded = []
+        for embedding, buffer in zip(self.embeddings, buffers, strict=True):
+            if context is not None:
+                buffer = torch.cat([context[:, None].expand(-1, buffer.shape[1], -1), buffer], 2)
+            embedded.append(functional.silu(embedding(buffer)))
+        entities = layer_norm(torch.cat(embedded, dim=1))
+        grids = [layer(entities) for layer in (self.query, self.key, self.value)]
+        mixed = layer_norm(self.output(_attend(grids, ~is_real)) + entities)
+        total = (mixed * is_real[:, :, None]).sum(dim=1)
+        return total / (is_real.sum(dim=1, keepdim=True) + COUNT_EPSILON)
+
     def _pool(
         self,
         entities: Tensor,  # [E, WIDTH] the real entities of all rows
@@ -60,19 +77,26 @@ class EntityAttention(nn.Module):
         rows, slots = len(count), max(int(count.max()), 1)
         place = row * slots + rank
 
-        def by_head(layer: nn.Linear) -> Tensor:
+        def on_grid(layer: nn.Linear) -> Tensor:
             grid = entities.new_zeros(rows * slots, WIDTH).index_copy_(0, place, layer(entities))
-            return grid.view(rows, slots, HEADS, WIDTH // HEADS).transpose(1, 2)
+            return grid.view(rows, slots, WIDTH)
 
-        is_empty = torch.arange(slots, device=count.device) >= count[:, None]
-        attended = functional.scaled_dot_product_attention(
-            by_head(self.query),
-            by_head(self.key),
-            by_head(self.value),
-            attn_mask=is_empty[:, None, None] * PADDING_SCORE,
-            scale=1 / math.sqrt(WIDTH),  # upstream divides by the full width, not by a head's
-        )
-        attended = attended.transpose(1, 2).reshape(rows * slots, WIDTH).index_select(0, place)
+        grids = [on_grid(layer) for layer in (self.query, self.key, self.value)]
+        attended = _attend(grids, torch.arange(slots) >= count[:, None])
+        attended = attended.flatten(0, 1).index_select(0, place)
         mixed = layer_norm(self.output(attended) + entities)
         total = mixed.new_zeros(rows, WIDTH).index_add_(0, row, mixed)
         return total / (count[:, None] + COUNT_EPSILON)
+
+
+def _attend(grids: Sequence[Tensor], is_empty: Tensor) -> Tensor:
+    """From queries, keys and values [N, slots, WIDTH] to one more such grid."""
+    query, key, value = (grid.view(*is_empty.shape, HEADS, -1).transpose(1, 2) for grid in grids)
+    attended = functional.scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        attn_mask=is_empty[:, None, None] * PADDING_SCORE,
+        scale=1 / math.sqrt(WIDTH),  # upstream divides by the full width, not by a head's
+    )
+    return attended.transpose(1, 2).flatten(2)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+_PLACE = "gradient_place"
+
 
 class FlatParameters:
     """Makes each parameter a view of `values`, so that one pass can step, send or save them all.
@@ -24,6 +26,18 @@ class FlatParameters:
             self._gradients[parameter] = self.gradient[span].view(parameter.shape)
             start = span.stop
 
-    def gradient_of(self, parameter: Tensor) -> Tensor:
-        """The part of `gradient` that belongs to a parameter, in its shape."""
-        return self._gradients[parameter]
+    def write_gradient(self, loss: Tensor, parameters: Sequence[Tensor]) -> None:
+        """Set these parameters' part of `gradient`, and leave the rest alone."""
+        for parameter in parameters:
+            vars(parameter)[_PLACE] = self._gradients[parameter]
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            take_gradient_place(parameter)
+            if gradient.data_ptr() != self._gradients[parameter].data_ptr():
+                self._gradients[parameter].copy_(gradient)
+
+
+def take_gradient_place(parameter: Tensor) -> Tensor | None:
+    """During `write_gradient`, where a layer may put this gradient. Only the first to ask may."""
+    place: Tensor | None = vars(parameter).pop(_PLACE, None)
+    return place

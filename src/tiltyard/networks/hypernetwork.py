@@ -1,18 +1,20 @@
 """A linear layer whose weights are generated from the goal."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from tiltyard.networks.flat import take_gradient_place
 from tiltyard.networks.layers import kaiming_linear, layer_norm, uniform_linear
 from tiltyard.specs import Array
 
 
 class HyperLayer(nn.Module):
-    """Computes x W(goal) + bias. W is generated once for each distinct goal in the batch."""
+    """Computes x W(goal) + bias. On the CPU, W is generated once for each distinct goal."""
 
     def __init__(self, inputs: int, outputs: int, goal_width: int, generator: Generator) -> None:
         super().__init__()
@@ -24,19 +26,43 @@ class HyperLayer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, values: Tensor, goals: Tensor) -> Tensor:
+        if not values.is_cpu:  # finding the equal goals would make a GPU wait
+            return self._row_by_row(values, goals)
         example, group, sizes = _group_equal_rows(goals)
         if len(example) == len(goals):
-            return torch.bmm(values[:, None], self._matrices(goals))[:, 0] + self.bias
-        order = torch.as_tensor(np.argsort(group, kind="stable"), device=values.device)
+            return self._row_by_row(values, goals)
+        order = torch.as_tensor(np.argsort(group, kind="stable"))
         matrices = self._matrices(goals[torch.as_tensor(example)]).unbind()
         blocks = values.index_select(0, order).split_with_sizes(sizes.tolist())
         products = torch.cat([x @ matrix for x, matrix in zip(blocks, matrices, strict=True)])
         return products.index_select(0, order.argsort()) + self.bias
 
+    def _row_by_row(self, values: Tensor, goals: Tensor) -> Tensor:
+        return torch.bmm(values[:, None], self._matrices(goals))[:, 0] + self.bias
+
     def _matrices(self, goals: Tensor) -> Tensor:
         code = layer_norm(functional.silu(self.second(functional.silu(self.first(goals)))))
-        flat: Tensor = self.last(code)
+        flat: Tensor = _WideLinear.apply(code, self.last.weight, self.last.bias)  # type: ignore[no-untyped-call]
         return flat.view(-1, self.inputs, self.outputs)
+
+
+class _WideLinear(torch.autograd.Function):
+    """A linear layer whose weight's gradient is written straight to its place in flat memory.
+
+    Allocating and copying megabytes would cost several times as much as the product itself.
+    """
+
+    @staticmethod
+    def forward(context: Any, code: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(code)
+        context.weight = weight
+        return functional.linear(code, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (code,), weight = context.saved_tensors, context.weight
+        memory = take_gradient_place(weight)
+        return gradient @ weight, torch.mm(gradient.T, code, out=memory), gradient.sum(0)
 
 
 def _group_equal_rows(rows: Tensor) -> tuple[Array, Array, Array]:

@@ -44,6 +44,7 @@ class Agents:
             row_type(plan.spec, plan.network), assignment.horizon, assignment.open_limit, collector
         )
         self.quota = 1
+        self.allowance = 0  # decisions that it may make before its next orders
         self.decisions = 0  # since the last harvest
         self._entropy = 0.0
         self._screen = Screen(name, 2 * assignment.open_limit)
@@ -77,6 +78,7 @@ class Agents:
     def record(self) -> None:
         if self._batch is not None:
             self.decisions += len(self._batch.entropy)
+            self.allowance -= len(self._batch.entropy)
             self._entropy += float(self._batch.entropy.sum())
         for answered in self._answered:
             step, unusable = answered.request.step, answered.unusable
@@ -90,8 +92,9 @@ class Agents:
 
     def harvest(self) -> Harvest:
         entropy = self._entropy / self.decisions if self.decisions else None
+        harvest = Harvest(self.recorder.take(), entropy, self.decisions, self.recorder.agents)
         self.decisions, self._entropy = 0, 0.0
-        return Harvest(self.recorder.take(), entropy, self.recorder.agents)
+        return harvest
 
     def _decide(self) -> Decisions:
         steps = [answered.request.step for answered in self._answered]

@@ -41,6 +41,7 @@ class Collector:
             or self._rounds >= _ROUNDS_PER_REPORT
             or any(
                 agents.decisions >= agents.assignment.stride
+                or agents.allowance <= 0
                 or agents.recorder.closed_steps >= agents.quota
                 for agents in self._agents.values()
             )
@@ -49,9 +50,7 @@ class Collector:
     @property
     def needs_orders(self) -> bool:
         """Whether it must not play on while its last report is unanswered."""
-        return bool(self._ready) or any(
-            agents.decisions >= agents.assignment.lead for agents in self._agents.values()
-        )
+        return bool(self._ready) or any(agents.allowance <= 0 for agents in self._agents.values())
 
     def play(self, timeout: float) -> bool:
         """Serve one round of steps. Return False if none came in time."""
@@ -95,6 +94,8 @@ class Collector:
             self._agents[name].policy.load(weights)
         for name, quota in orders.quotas.items():
             self._agents[name].quota = quota
+        for name, lead in orders.leads.items():
+            self._agents[name].allowance = lead - self._agents[name].decisions
         if orders.parameters is not None:
             self._pool.set_parameters(orders.parameters)
         if orders.reset:

@@ -11,6 +11,7 @@ from tiltyard.runtime import sizing
 from tiltyard.runtime.course import Course, Run
 from tiltyard.runtime.messages import Harvest, Orders, Report
 from tiltyard.runtime.monitor import Monitor
+from tiltyard.runtime.nodes import Nodes
 from tiltyard.specs import BehaviorKey, BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,9 @@ class _Knowledge:
 
 
 class Coordinator:
-    def __init__(self, run: Run, collectors: int, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, run: Run, collectors: int, node: str, should_stop: Callable[[], bool]
+    ) -> None:
         self._run = run
         self._settings = run.settings
         self._collectors = collectors
@@ -40,8 +43,12 @@ class Coordinator:
         self._crowded: set[str] = set()
         self._has_changed_lesson = False
         self._has_unsaved_steps = False
+        self._summaries = 0
         self._saved_at = monotonic()
-        self._monitor = Monitor(run, collectors)
+        self._is_updating = False  # it stays set if an update fails
+        self._nodes = Nodes(node, run.followers)
+        self._nodes.ping()
+        self._monitor = Monitor(run, collectors, self._nodes)
 
     @property
     def is_done(self) -> bool:
@@ -49,15 +56,20 @@ class Coordinator:
         return self._should_stop() or (bool(finished) and all(finished))
 
     @property
+    def update_is_due(self) -> bool:
+        return any(course.update_is_due for course in self._courses.values())
+
+    @property
     def update_may_overlap(self) -> bool:
         """Whether collectors may play on during the updates that are due."""
-        return all(c.settings.threaded for c in self._courses.values() if c.update_is_due)
+        return all(c.settings.overlaps for c in self._courses.values() if c.update_is_due)
 
     def absorb(self, report: Report) -> None:
         started = perf_counter()
         if report.is_first:  # it may replace a collector, and start from the first lesson
             self._knowledge[report.collector] = _Knowledge(owes_parameters=self._has_changed_lesson)
         known = self._knowledge[report.collector]
+        self._nodes.add_report(report)
         for key, spec in report.sightings.items():
             self._admit(key, spec)
             known.versions.setdefault(key.name, None)
@@ -80,26 +92,33 @@ class Coordinator:
         if due:
             started = perf_counter()
             for course in due:
-                course.learner.update(course.score.step, self._carry_on)
+                self._is_updating = True
+                course.leader.update(course.score.step, self._carry_on)
+                self._is_updating = False
+                course.feed()
+            self._follow_curriculum()
             self._monitor.add_learning(perf_counter() - started)
             self._monitor.after_update(self._courses.values())
         if any(course.checkpoint_is_due for course in self._courses.values()):
             self._save(lambda course: course.save(with_model=course.checkpoint_is_due))
-        self._carry_on()
+        self._nodes.ping()
+        self._save_if_older_than(SAVE_SECONDS)
+        self._describe_nodes()
 
     def orders_for(self, collector: int) -> Orders:
         known, orders = self._knowledge[collector], Orders()
         for name, version in known.versions.items():
             course = self._courses[name]
-            learner = course.learner
+            leader, learner = course.leader, course.leader.learner
             if version is None:
                 plan = learner.setup.compute.policy_plan(learner.algorithm.model)
                 orders.assignments[name] = sizing.assignment(
                     plan, course.settings, self._collectors
                 )
-            orders.weights[name] = learner.weights(version)
+            orders.weights[name] = leader.weights(version)
             orders.quotas[name] = -(-course.quota() // self._collectors)
-            known.versions[name] = learner.version
+            known.versions[name] = leader.version
+            orders.leads[name] = sizing.lead(course.settings, self._collectors, course.backlog)
         if known.owes_parameters:
             orders.parameters = self._run.curriculum.samplers()
         orders.reset, known.owes_parameters, known.owes_reset = known.owes_reset, False, False
@@ -116,6 +135,9 @@ class Coordinator:
         if failures:
             raise failures[0]
         self._run.folder.write_timers(self._run.timers.tree())
+        self._save_replays()
+        for course in () if self._is_updating else self._courses.values():
+            course.leader.compare_learners()
         if self._courses:
             for name in sorted(self._run.curriculum.behaviors - self._courses.keys()):
                 logger.warning("A lesson waited for %r, but no such behaviour appeared.", name)
@@ -123,7 +145,7 @@ class Coordinator:
     def _admit(self, key: BehaviorKey, spec: BehaviorSpec) -> None:
         name = key.name
         if name not in self._courses:
-            self._courses[name] = Course(name, spec, self._run)
+            self._courses[name] = Course(name, spec, self._run, self._nodes.with_learners)
             if name not in self._settings.behaviors:
                 self._settings = self._settings.with_behavior(name)
                 self._run.folder.write_configuration(self._settings)
@@ -140,7 +162,7 @@ class Coordinator:
             course.score.statistics.add(tags.ENTROPY, harvest.entropy)
         if harvest.rollout is None:
             return
-        course.absorb(harvest.rollout)
+        course.receive(harvest.rollout)
         self._has_unsaved_steps = True
         if course.is_training and name not in self._crowded:
             agents = sum(known.agents.get(name, 0) for known in self._knowledge.values())
@@ -159,9 +181,24 @@ class Coordinator:
 
     def _carry_on(self) -> bool:
         """Also asked between gradient steps, since one update can take many minutes."""
-        if self._has_unsaved_steps and monotonic() - self._saved_at > SAVE_SECONDS:
-            self._save(lambda course: course.save(with_model=False))
+        self._save_if_older_than(1.5 * SAVE_SECONDS)  # a save between updates is the better one
         return not self._should_stop()
+
+    def _save_if_older_than(self, seconds: float) -> None:
+        if self._has_unsaved_steps and monotonic() - self._saved_at > seconds:
+            self._save(lambda course: course.save(with_model=False))
+
+    def _save_replays(self) -> None:
+        if not (self._is_updating and self._run.followers):  # those cannot answer in an update
+            for course in self._courses.values():
+                course.save_replay()
+
+    def _describe_nodes(self) -> None:
+        summaries = sum(course.score.summaries for course in self._courses.values())
+        if summaries > self._summaries:
+            self._summaries = summaries
+            for line in self._nodes.summary():
+                logger.info("%s", line)
 
     def _save(self, save: Callable[[Course], None]) -> None:
         """A failure here must not end the run: the weights in memory would go with it."""
@@ -170,6 +207,7 @@ class Coordinator:
             for course in self._courses.values():
                 save(course)
             self._run.folder.write_timers(self._run.timers.tree())
-            self._has_unsaved_steps = False
+            self._save_replays()
+            self._has_unsaved_steps = self._is_updating
         except CheckpointError as error:
             logger.warning("%s Training goes on, and the next save will try again.", error)

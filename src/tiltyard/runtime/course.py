@@ -1,28 +1,30 @@
 """One behaviour's way through a run, from its first weights to its final model."""
 
 import logging
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
-from tiltyard.algorithms.algorithm import Setup
-from tiltyard.backends.compute import choose_compute
-from tiltyard.backends.lanes import Lanes
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import initial_checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
 from tiltyard.curriculum.lessons import Curriculum
 from tiltyard.experience.rollout import Rollout
-from tiltyard.maths.normalizer import Normalizer
 from tiltyard.metrics import timers
 from tiltyard.metrics.reporter import Reporter
 from tiltyard.networks.limits import require_trainable
-from tiltyard.runtime.learner import Learner
+from tiltyard.runtime.follower import Link
+from tiltyard.runtime.leader import Leader
+from tiltyard.runtime.learner import Blueprint, Learner, Seat
 from tiltyard.runtime.learner_state import checkpoint_of, restore
+from tiltyard.runtime.placement import choose_placement
 from tiltyard.runtime.saver import Saver
 from tiltyard.runtime.scorekeeper import Scorekeeper, next_multiple
 from tiltyard.runtime.sizing import require_memory
+from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.run import RunSettings
 from tiltyard.specs import BehaviorSpec
 
@@ -39,43 +41,48 @@ class Run:
     curriculum: Curriculum
     reporter: Reporter
     timers: timers.Timers
-    lanes: Lanes
+    seat: Seat
+    followers: Sequence[Link]
 
 
 class Course:
-    def __init__(self, name: str, spec: BehaviorSpec, run: Run) -> None:
-        self.settings = settings = run.settings.for_behavior(name)
+    def __init__(self, name: str, spec: BehaviorSpec, run: Run, machines: int) -> None:
+        """`machines` is how many its learners are on."""
+        written = run.settings.for_behavior(name)
+        self.settings = settings = run.settings.distributed_settings.scaled(
+            written, run.seat.peers.size
+        )
+        self._backlog: deque[Rollout] = deque()
         self._name = name
         self._run = run
         self._inference = run.settings.checkpoint_settings.inference
         self._has_noted_groups = False
-        network = settings.network_settings
-        require_trainable(name, spec, network)
+        require_trainable(name, spec, settings.network_settings)
         if not self._inference:
-            require_memory(name, spec, settings)
+            require_memory(name, spec, settings, machines)
 
         store = CheckpointStore(run.folder, name, settings.keep_checkpoints)
         own = store.load() if run.settings.checkpoint_settings.resume else None
         checkpoint = own or initial_checkpoint(run.settings, name)
         step = own.step if own else 0
         self.score = Scorekeeper(name, settings, step, run.reporter, lambda: run.curriculum.lessons)
-        setup = Setup(
-            spec,
-            settings,
-            choose_compute(name, spec, network, run.settings.torch_settings, run.lanes),
-            Normalizer(spec.observations, network.normalize),
-            self.score.statistics,
-            np.random.default_rng([run.seed, step, *name.encode()]),
-            step,
+        # A measurement could choose otherwise next time, or on another learner's machine.
+        may_measure = run.settings.env_settings.seed == -1 and not run.followers
+        placement, reason = choose_placement(
+            name, spec, settings, run.settings.torch_settings, run.seat.lanes, may_measure
         )
-        self.learner = Learner(name, setup, run.timers)
-        self._saver = Saver(store, self.learner)
+        blueprint = Blueprint(name, spec, settings, placement, run.seed, step)
+        learner = Learner(blueprint, run.seat, self.score.statistics, run.timers)
+        self.leader = Leader(learner, run.followers)
+        self._saver = Saver(store, self.leader)
         if checkpoint:
-            restore(self.learner, checkpoint, resuming=own is not None)
+            restore(self.leader, checkpoint, resuming=own is not None)
+        self.leader.enlist()
         if own and not self._inference:
             self._saver.load_replay()
         self._next_checkpoint = next_multiple(step, settings.checkpoint_interval)
         run.reporter.start_behavior(name, run.folder.behavior_dir(name), settings, step)
+        logger.info("%r %s, %s.", name, placement, reason)
         self._announce(has_weights=checkpoint is not None, resumed=own is not None)
 
     @property
@@ -96,18 +103,43 @@ class Course:
         dues = [self.score.next_summary - step]
         if self.is_training:
             dues += [
-                self.learner.algorithm.steps_until_update(step),
+                self.leader.learner.algorithm.steps_until_update(step),
                 self._next_checkpoint - step,
                 self.settings.max_steps + 1 - step,
             ]
         return max(min(dues), 1)
 
-    def absorb(self, rollout: Rollout) -> None:
+    @property
+    def backlog(self) -> int:
+        """Steps that wait for a later update."""
+        return sum(rollout.steps for rollout in self._backlog)
+
+    def receive(self, rollout: Rollout) -> None:
+        self._backlog.append(rollout)
+        self.feed()
+
+    def feed(self) -> None:
+        """APPO's players may be several buffers ahead, yet each update takes just one."""
+        while self._backlog:
+            is_paced = self.settings.trainer_type is TrainerType.APPO and self.is_training
+            if is_paced and self.update_is_due:
+                return
+            rollout = self._backlog.popleft()
+            if is_paced:
+                steps = rollout.trajectories["steps"]
+                wanted = self.leader.learner.algorithm.steps_until_update(self.score.step)
+                fits = np.cumsum(steps) - steps < wanted
+                if not fits.all():
+                    self._backlog.appendleft(rollout.select(~fits))
+                    rollout = rollout.select(fits)
+            self._absorb(rollout)
+
+    def _absorb(self, rollout: Rollout) -> None:
         training = self.is_training
         self.score.count(rollout, training)
         self._run.curriculum.record_returns(self._name, rollout.episodes["episode_reward"])
         if training:
-            self.learner.absorb(rollout)
+            self.leader.absorb(rollout)
         if not self._has_noted_groups and rollout.trajectories["episode_group_reward"].any():
             self._has_noted_groups = True
             logger.warning(
@@ -118,7 +150,10 @@ class Course:
 
     @property
     def update_is_due(self) -> bool:
-        return self.is_training and self.learner.algorithm.steps_until_update(self.score.step) <= 0
+        return (
+            self.is_training
+            and self.leader.learner.algorithm.steps_until_update(self.score.step) <= 0
+        )
 
     @property
     def checkpoint_is_due(self) -> bool:
@@ -128,7 +163,7 @@ class Course:
         if self._inference:
             return
         started, step = perf_counter(), self.score.step
-        checkpoint = checkpoint_of(self.learner, step, self._run.curriculum.lessons)
+        checkpoint = checkpoint_of(self.leader, step, self._run.curriculum.lessons)
         if with_model:
             self._next_checkpoint = next_multiple(step, self.settings.checkpoint_interval)
             self._saver.save_with_model(checkpoint, self.score.mean_reward, final)
@@ -136,9 +171,14 @@ class Course:
             self._saver.save_resumable(checkpoint)
         self._run.timers.add(timers.CHECKPOINT, perf_counter() - started)
 
+    def save_replay(self) -> None:
+        if not self._inference:
+            started = perf_counter()
+            self._saver.save_replay()
+            self._run.timers.add(timers.CHECKPOINT, perf_counter() - started, 0)
+
     def _announce(self, has_weights: bool, resumed: bool) -> None:
         name, step = self._name, self.score.step
-        logger.info("%r runs on %s.", name, self.learner.setup.compute)
         if self._inference and not has_weights:
             logger.warning(
                 "%r has no weights to load, so it acts untrained. Add --resume or "

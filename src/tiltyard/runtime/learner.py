@@ -1,45 +1,76 @@
-"""The role that learns: it turns one behaviour's rollouts into versioned weights."""
+"""The role that learns: it turns its share of one behaviour's rollouts into weights."""
 
-import logging
+import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Algorithm, Setup
+from tiltyard.algorithms.appo import APPO
 from tiltyard.algorithms.ppo import PPO
 from tiltyard.algorithms.sac import SAC
-from tiltyard.backends.policy import Weights
-from tiltyard.errors import TrainingError
-from tiltyard.experience.rollout import Rollout
-from tiltyard.experience.rows import sensor_field
-from tiltyard.metrics import tags, timers
-from tiltyard.settings.hyperparameters import PPOSettings, SACSettings
+from tiltyard.backends.compute import Compute, Placement
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.peers import Peers
+from tiltyard.maths.normalizer import Normalizer
+from tiltyard.metrics import timers
+from tiltyard.metrics.statistics import Statistics
+from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.hyperparameters import APPOSettings, PPOSettings, SACSettings
+from tiltyard.specs import BehaviorSpec
 
-logger = logging.getLogger(__name__)
+_SECONDS_BETWEEN_VOTES = 0.25
 
-_MOST_SKIPPED_IN_A_ROW = 30
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What all the learners of a behaviour are built from."""
+
+    name: str
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    placement: Placement
+    seed: int
+    first_step: int
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One learner process's place in the run."""
+
+    peers: Peers
+    lanes: Lanes
+    local_rank: int = 0
 
 
 class Learner:
-    def __init__(self, name: str, setup: Setup, clock: timers.Timers) -> None:
-        self.name = name
-        self.setup = setup
-        self.algorithm = _algorithm(setup)
-        self.version = 0  # counts updates
+    def __init__(
+        self, blueprint: Blueprint, seat: Seat, statistics: Statistics, clock: timers.Timers
+    ) -> None:
+        self.blueprint = blueprint
+        seeds = [blueprint.seed, blueprint.first_step, *blueprint.name.encode()]
+        self.setup = Setup(
+            blueprint.spec,
+            blueprint.settings,
+            Compute(blueprint.placement, seat.lanes, seat.local_rank),
+            Normalizer(blueprint.spec.observations, blueprint.settings.network_settings.normalize),
+            statistics,
+            seat.peers,
+            random=np.random.default_rng(seeds),
+            own_random=np.random.default_rng([*seeds, 1 + seat.peers.rank]),
+            first_step=blueprint.first_step,
+        )
+        self.algorithm = _algorithm(self.setup)
         self._timers = clock
-        self._skipped = self._skipped_in_a_row = 0
+        self._steps_until_vote = 1
 
-    def absorb(self, rollout: Rollout) -> None:
-        is_step = rollout.is_step
-        for index, moments in self.setup.normalizer.moments.items():
-            moments.update(rollout.rows[sensor_field(index)][is_step])
-        age = self.version - np.mean(rollout.rows["version"][is_step])
-        self.setup.statistics.add(tags.EXPERIENCE_AGE, float(age))
-        self.algorithm.absorb(rollout)
+    def update(self, step: int, carry_on: Callable[[], bool]) -> int:
+        """Run one update, for as long as the first learner's `carry_on` allows.
 
-    def update(self, step: int, carry_on: Callable[[], bool]) -> None:
-        """Run one update, for as long as `carry_on` allows."""
+        Returns the number of gradient steps.
+        """
         started = perf_counter()
         gradient_steps = self.algorithm.update(step)
         next(gradient_steps)
@@ -48,33 +79,31 @@ class Learner:
         for _ in gradient_steps:
             count += 1
             latest = perf_counter()
-            if not carry_on():
+            self._steps_until_vote -= 1
+            if self._steps_until_vote <= 0 and not self._vote(
+                carry_on, (latest - prepared) / count
+            ):
                 break
-        self.version += 1
         self._timers.add(timers.GRADIENT_STEP, latest - prepared, count)
         self._timers.add(timers.UPDATE, perf_counter() - started)
-        self._watch_gradients(self.algorithm.optimizer.take_skipped(), count)
+        return count
 
-    def weights(self, known_version: int | None) -> Weights:
-        is_new = known_version != self.version
-        actor = self.algorithm.model.actor_weights() if is_new else None
-        return Weights(self.version, actor, self.setup.normalizer.state())
+    def fingerprint(self) -> str:
+        """Equal in all learners of a behaviour."""
+        digest = hashlib.blake2b()
+        for flat in self.algorithm.model.flats():
+            digest.update(flat.cpu().numpy().tobytes())
+        for state in self.setup.normalizer.state().values():
+            digest.update(state.tobytes())
+        return digest.hexdigest()
 
-    def _watch_gradients(self, skipped: int, count: int) -> None:
-        if skipped and not self._skipped:
-            logger.warning(
-                "A gradient of %r was not finite, so that step was skipped. Very large rewards "
-                "or observations are the usual cause.",
-                self.name,
-            )
-        self._skipped += skipped
-        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped == count else 0
-        if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
-            raise TrainingError(
-                f"The last {self._skipped_in_a_row} gradients of {self.name!r} were not finite, "
-                "and none was applied. Scale down the game's rewards, set `normalize: true` or "
-                "lower learning_rate, then continue with --resume."
-            )
+    def _vote(self, carry_on: Callable[[], bool], step_seconds: float) -> bool:
+        """All must leave an update at the same step, and asking at every one would be slow."""
+        peers, steps = self.setup.peers, 0
+        if peers.rank == 0 and carry_on():
+            steps = 1 + int(_SECONDS_BETWEEN_VOTES / step_seconds)
+        self._steps_until_vote = int(peers.total(np.array([steps]))[0])
+        return self._steps_until_vote > 0
 
 
 def _algorithm(setup: Setup) -> Algorithm:
@@ -82,4 +111,4 @@ def _algorithm(setup: Setup) -> Algorithm:
     if isinstance(hyper, SACSettings):
         return SAC(setup, hyper)
     assert isinstance(hyper, PPOSettings), "other trainers are refused with the settings"
-    return PPO(setup, hyper)
+    return (APPO if isinstance(hyper, APPOSettings) else PPO)(setup, hyper)

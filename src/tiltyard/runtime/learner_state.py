@@ -8,17 +8,18 @@ from torch import Tensor
 
 from tiltyard.checkpoints.checkpoint import Checkpoint
 from tiltyard.errors import CheckpointError
-from tiltyard.runtime.learner import Learner
+from tiltyard.runtime.leader import Leader
+from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.network import NetworkSettings
 
 
-def checkpoint_of(learner: Learner, step: int, lessons: dict[str, int]) -> Checkpoint:
-    setup, model = learner.setup, learner.algorithm.model
+def checkpoint_of(leader: Leader, step: int, lessons: dict[str, int]) -> Checkpoint:
+    setup, model = leader.learner.setup, leader.learner.algorithm.model
     state = {
         "weights": model.weights(),
         "optimizer": model.optimizer_state(),
         "normalizer": {i: torch.from_numpy(s) for i, s in setup.normalizer.state().items()},
-        "version": learner.version,
+        "version": leader.version,
     }
     settings = setup.settings
     return Checkpoint(
@@ -26,19 +27,19 @@ def checkpoint_of(learner: Learner, step: int, lessons: dict[str, int]) -> Check
     )
 
 
-def restore(learner: Learner, checkpoint: Checkpoint, resuming: bool) -> None:
+def restore(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> None:
     """Take the weights and normalisers, and on a resume the optimiser too."""
-    model, state = learner.algorithm.model, checkpoint.state
-    if misfit := _misfit(learner, checkpoint):
+    model, state = leader.learner.algorithm.model, checkpoint.state
+    if misfit := _misfit(leader, checkpoint):
         raise CheckpointError(
-            f"Cannot {'resume' if resuming else 'initialise'} {learner.name!r} from its "
+            f"Cannot {'resume' if resuming else 'initialise'} {leader.name!r} from its "
             f"checkpoint: {misfit}. Undo that change, or train from scratch under a new --run-id."
         )
     _copy(state["weights"], model.weights())
-    learner.setup.normalizer.load({i: s.numpy() for i, s in state["normalizer"].items()})
+    leader.learner.setup.normalizer.load({i: s.numpy() for i, s in state["normalizer"].items()})
     if resuming:
         _copy(state["optimizer"], model.optimizer_state())
-        learner.version = state["version"]
+        leader.version = state["version"]
 
 
 def _copy(saved: Mapping[str, Tensor], live: Mapping[str, Tensor]) -> None:
@@ -46,10 +47,11 @@ def _copy(saved: Mapping[str, Tensor], live: Mapping[str, Tensor]) -> None:
         view.copy_(saved[name])
 
 
-def _misfit(learner: Learner, checkpoint: Checkpoint) -> str | None:
-    settings = learner.setup.settings
-    changes = checkpoint.spec.changes_to(learner.setup.spec)
-    if checkpoint.trainer_type != settings.trainer_type:
+def _misfit(leader: Leader, checkpoint: Checkpoint) -> str | None:
+    settings = leader.learner.setup.settings
+    changes = checkpoint.spec.changes_to(leader.learner.setup.spec)
+    trainers = {checkpoint.trainer_type, settings.trainer_type}
+    if len(trainers) > 1 and trainers != {TrainerType.PPO, TrainerType.APPO}:
         changes.append(
             f"trainer_type was {checkpoint.trainer_type} and is now {settings.trainer_type}"
         )
@@ -59,7 +61,7 @@ def _misfit(learner: Learner, checkpoint: Checkpoint) -> str | None:
     was, now = _shaping(checkpoint.network_settings), _shaping(settings.network_settings)
     changed = [key for key in was if was[key] != now[key]]
     changes = [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
-    saved, live = checkpoint.state["weights"], learner.algorithm.model.weights()
+    saved, live = checkpoint.state["weights"], leader.learner.algorithm.model.weights()
     for name in {**live, **saved}:
         old, new = (list(side[name].shape) if name in side else "absent" for side in (saved, live))
         if old != new:

@@ -45,7 +45,9 @@ class Situation:
     threaded: bool
     could_use_gpu: bool  # it learns on the CPU, with a network that a GPU would speed up
     cores: int
-    idle_share: float  # of the whole machine's processor time
+    idle_share: float  # of all nodes' processor time
+    learners: int = 1
+    nodes: int = 1
 
 
 def advise(load: Load, situation: Situation) -> str:
@@ -54,8 +56,14 @@ def advise(load: Load, situation: Situation) -> str:
     per_collector = env.environments / situation.collectors
     game = min(load.game * per_collector, 1.0) if env.scene else load.game
     collecting = load.acting + game if env.scene else load.acting
+    more_nodes = " Add nodes to the cluster." if situation.nodes > 1 else ""
     if load.learning >= max(game, load.acting):
         head = f"The learner is the bottleneck (busy {load.learning:.0%} of the time)."
+        if situation.learners < situation.nodes:
+            return (
+                f"{head} Some nodes do no learning: try --num-learners {situation.nodes}, which "
+                "pays for a large network or batch."
+            )
         if not situation.threaded and load.learning < 0.8 and has_spare_cores:
             return f"{head} `threaded: true` would let the game play on during updates."
         if situation.could_use_gpu:
@@ -66,11 +74,11 @@ def advise(load: Load, situation: Situation) -> str:
         if has_spare_cores:
             more = min(2 * situation.collectors, env.environments)
             return f"{head} Try --num-collectors {more}."
-        return f"{head} No flag would help, as every core is in use."
+        return f"{head} No flag would help, as every core is in use.{more_nodes}"
     head = f"The game is the bottleneck (busy {game:.0%} of the time)."
     if env.uses_editor:
         return f"{head} Make a build, and run several copies: --env BUILD --num-envs 4."
     if has_spare_cores:
         flag = f"--num-envs {2 * env.num_envs}" if env.env_path else f"--attach {2 * env.attach}"
         return f"{head} Try {flag}."
-    return f"{head} Every core is in use, so the game itself is the limit."
+    return f"{head} Every core is in use, so the game itself is the limit.{more_nodes}"

@@ -3,7 +3,7 @@
 import logging
 from typing import Protocol
 
-from tiltyard.errors import CheckpointError
+from tiltyard.errors import CheckpointError, LearnerLostError
 from tiltyard.runtime.coordinator import Coordinator
 from tiltyard.runtime.messages import Orders, Report
 
@@ -27,7 +27,7 @@ def train(coordinator: Coordinator, crew: Crew) -> None:
     """Run to the end. Whatever ends it, the work so far is saved."""
     try:
         while not coordinator.is_done:
-            reports = crew.receive(_PATIENCE)
+            reports = crew.receive(0 if coordinator.update_is_due else _PATIENCE)
             for report in reports:
                 coordinator.absorb(report)
             if not coordinator.update_may_overlap:
@@ -40,5 +40,7 @@ def train(coordinator: Coordinator, crew: Crew) -> None:
             coordinator.finish()
         except CheckpointError as error:  # the first failure is the one to raise
             logger.error("%s", error)
+        except LearnerLostError:
+            pass  # only its share of a replay buffer is missing from the save
         raise
     coordinator.finish()

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import psutil
 
@@ -25,3 +26,19 @@ def total_memory() -> int:
     with suppress(OSError, ValueError):
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+class CpuMeter:
+    """The share of the whole machine's processor time in use, over the latest second or more."""
+
+    def __init__(self) -> None:
+        self._before = psutil.cpu_times()
+        self._read_at = monotonic()
+        self._share = 0.0
+
+    def read(self) -> float:
+        if monotonic() - self._read_at >= 1:
+            now, before = psutil.cpu_times(), self._before
+            self._share = 1 - (now.idle - before.idle) / max(sum(now) - sum(before), 1e-9)
+            self._before, self._read_at = now, monotonic()
+        return self._share

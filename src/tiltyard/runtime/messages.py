@@ -19,7 +19,6 @@ class Assignment:
     horizon: int
     open_limit: int  # steps that it may hold in open trajectories
     stride: int  # decisions between its reports
-    lead: int  # decisions that it may make while a report waits for its answer
 
 
 @dataclass(slots=True)
@@ -28,6 +27,7 @@ class Harvest:
 
     rollout: Rollout | None
     entropy: float | None  # the mean over its decisions
+    decisions: int
     agents: int  # alive now
 
 
@@ -41,6 +41,8 @@ class Report:
     timers: Drained = field(default_factory=dict)
     game_seconds: float = 0.0  # summed over its environments
     is_first: bool = False  # it has had no orders yet
+    node: str = ""  # its machine, in a run on several
+    cpu: float = 0.0  # the share of that machine in use
 
 
 @dataclass(slots=True)
@@ -48,5 +50,6 @@ class Orders:
     assignments: dict[str, Assignment] = field(default_factory=dict)
     weights: dict[str, Weights] = field(default_factory=dict)
     quotas: dict[str, int] = field(default_factory=dict)  # closed steps worth a report at once
+    leads: dict[str, int] = field(default_factory=dict)  # decisions allowed beyond the report
     parameters: Mapping[str, Sampler] | None = None
     reset: bool = False

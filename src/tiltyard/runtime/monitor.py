@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Collection
-
-import psutil
+from statistics import fmean
 
 from tiltyard.runtime.course import Course, Run
 from tiltyard.runtime.load import LoadMeter, Situation, advise
+from tiltyard.runtime.machine import usable_cores
 from tiltyard.runtime.messages import Report
+from tiltyard.runtime.nodes import Nodes
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +18,8 @@ _SHORTEST_WINDOW = 3.0  # seconds
 class Monitor:
     """Measures from update to update, since the load between two updates misleads."""
 
-    def __init__(self, run: Run, collectors: int) -> None:
+    def __init__(self, run: Run, collectors: int, nodes: Nodes) -> None:
+        self._nodes = nodes
         self._run = run
         self._collectors = collectors
         self._meter = LoadMeter(run.settings.env_settings.environments, collectors)
@@ -40,18 +42,20 @@ class Monitor:
         # The first update also loads or compiles kernels.
         if self._updates > 1 and self._meter.seconds < _SHORTEST_WINDOW:
             return
-        load, idle_share = self._meter.load(), 1 - psutil.cpu_percent() / 100
+        load = self._meter.load()
         self._meter.restart()
         self._windows += 1
         self._run.reporter.show_load(*load)
         if self._windows == 2:
-            computes = [course.learner.setup.compute for course in courses]
+            computes = [course.leader.learner.setup.compute for course in courses]
             situation = Situation(
                 self._run.settings.env_settings,
                 self._collectors,
-                threaded=all(course.settings.threaded for course in courses),
+                threaded=all(course.settings.overlaps for course in courses),
                 could_use_gpu=any(not c.fused and c.device.type == "cpu" for c in computes),
-                cores=self._run.lanes.cores,
-                idle_share=idle_share,
+                cores=usable_cores() * len(self._nodes.cpu),
+                idle_share=1 - fmean(self._nodes.cpu.values()),
+                learners=self._run.seat.peers.size,
+                nodes=len(self._nodes.cpu),
             )
             logger.info("%s", advise(load, situation))

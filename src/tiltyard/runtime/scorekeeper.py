@@ -29,6 +29,7 @@ class Scorekeeper:
         lessons: Callable[[], Mapping[str, int]],
     ) -> None:
         self.step = step
+        self.summaries = 0
         self.statistics = Statistics()
         self.next_summary = next_multiple(step, settings.summary_freq)
         self._name = name
@@ -73,4 +74,5 @@ class Scorekeeper:
             self.statistics.add(tags.lesson_number(parameter), lesson, Aggregation.MOST_RECENT)
         self._reporter.show_progress(self._name, self.step, self.mean_reward)
         self._reporter.summarize(self._name, self.next_summary, self.statistics, training)
+        self.summaries += 1
         self.next_summary = next_multiple(self.step, self._settings.summary_freq)

@@ -12,7 +12,7 @@ from tiltyard.experience.rows import row_type
 from tiltyard.runtime.machine import total_memory
 from tiltyard.runtime.messages import Assignment
 from tiltyard.settings.behavior import BehaviorSettings
-from tiltyard.settings.hyperparameters import SACSettings
+from tiltyard.settings.hyperparameters import APPOSettings, SACSettings
 from tiltyard.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -32,29 +32,38 @@ def open_limit(settings: BehaviorSettings) -> int:
 
 
 def assignment(policy: PolicyPlan, settings: BehaviorSettings, collectors: int) -> Assignment:
-    hyper = settings.hyperparameters
+    limit = max(open_limit(settings) // collectors, 1)
+    return Assignment(policy, settings.time_horizon, limit, _stride(settings, collectors))
+
+
+def lead(settings: BehaviorSettings, collectors: int, backlog: int) -> int:
+    """The decisions that a collector may make beyond the report that is being answered."""
+    hyper, least = settings.hyperparameters, 2 * _stride(settings, collectors)
+    if not settings.overlaps:
+        return least
     if isinstance(hyper, SACSettings):
-        ahead = int(_SAC_STEPS_OWED * hyper.steps_per_update) // collectors
-        stride = _LONGEST_STRIDE
-    else:
-        ahead = hyper.buffer_size // collectors
-        # Two strides may be played during an update, and they should be little beside a buffer.
-        stride = max(min(_LONGEST_STRIDE, ahead // 16), 1) if collectors > 1 else _LONGEST_STRIDE
-    return Assignment(
-        policy,
-        settings.time_horizon,
-        max(open_limit(settings) // collectors, 1),
-        stride,
-        lead=max(ahead, 1) if settings.threaded else stride,
-    )
+        return max(int(_SAC_STEPS_OWED * hyper.steps_per_update) // collectors, least)
+    updates = hyper.max_policy_lag if isinstance(hyper, APPOSettings) else 1
+    return -((backlog - updates * hyper.buffer_size) // collectors)
 
 
-def require_memory(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+def _stride(settings: BehaviorSettings, collectors: int) -> int:
+    hyper = settings.hyperparameters
+    if collectors == 1 or isinstance(hyper, SACSettings):
+        return _LONGEST_STRIDE
+    # Two strides may be played during an update, and they should be little beside a buffer.
+    return max(min(_LONGEST_STRIDE, hyper.buffer_size // (16 * collectors)), 1)
+
+
+def require_memory(
+    name: str, spec: BehaviorSpec, settings: BehaviorSettings, machines: int
+) -> None:
     hyper = settings.hyperparameters
     if isinstance(hyper, SACSettings):
         rows = min(replay_capacity(settings), settings.max_steps)
     else:
         rows = min(hyper.buffer_size, settings.max_steps)
+    rows //= machines
     row_bytes = Buffer.row_bytes(row_type(spec, settings.network_settings))
     needed, total = rows * row_bytes, total_memory()
     facts = f"The buffer of {name!r} needs {needed / 1e9:,.1f} GB for {rows:,} steps"

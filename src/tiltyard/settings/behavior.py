@@ -97,6 +97,11 @@ class BehaviorSettings(Section):
         return self
 
     @property
+    def overlaps(self) -> bool:
+        """Whether the game plays on during an update."""
+        return self.threaded or self.trainer_type is TrainerType.APPO
+
+    @property
     def sequence_length(self) -> int:
         """Steps in one training sequence: 1 without memory."""
         memory = self.network_settings.memory

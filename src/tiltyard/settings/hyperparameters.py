@@ -9,6 +9,7 @@ from tiltyard.settings.section import Choice, Float, Int, Section
 
 class TrainerType(Choice):
     PPO = "ppo"
+    APPO = "appo"
     SAC = "sac"
     POCA = "poca"
 
@@ -59,6 +60,12 @@ class PPOSettings(OnPolicySettings):
     )
 
 
+class APPOSettings(PPOSettings):
+    max_policy_lag: Int = Field(
+        2, gt=0, description="Updates by which the players may get ahead of the learner."
+    )
+
+
 class POCASettings(OnPolicySettings):
     pass
 
@@ -86,10 +93,11 @@ class SACSettings(Section):
     )
 
 
-Hyperparameters = PPOSettings | SACSettings | POCASettings
+Hyperparameters = APPOSettings | PPOSettings | SACSettings | POCASettings
 
 HYPERPARAMETERS: dict[TrainerType, type[Hyperparameters]] = {
     TrainerType.PPO: PPOSettings,
+    TrainerType.APPO: APPOSettings,
     TrainerType.SAC: SACSettings,
     TrainerType.POCA: POCASettings,
 }

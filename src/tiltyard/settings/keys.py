@@ -3,6 +3,7 @@
 import difflib
 
 from tiltyard.settings.behavior import BehaviorSettings, CloningSettings, SelfPlaySettings
+from tiltyard.settings.computing import DistributedSettings, TorchSettings
 from tiltyard.settings.hyperparameters import HYPERPARAMETERS
 from tiltyard.settings.network import MemorySettings, NetworkSettings
 from tiltyard.settings.parameters import (
@@ -25,7 +26,6 @@ from tiltyard.settings.run import (
     EngineSettings,
     EnvSettings,
     RunSettings,
-    TorchSettings,
 )
 from tiltyard.settings.section import Section
 
@@ -52,6 +52,7 @@ _SECTIONS: dict[str, tuple[type[Section], ...]] = {
     "engine_settings": (EngineSettings,),
     "checkpoint_settings": (CheckpointSettings,),
     "torch_settings": (TorchSettings,),
+    "distributed_settings": (DistributedSettings,),
     _PARAMETER: (ParameterSettings, WrittenSampler),
     _LESSON: (Lesson,),
     "completion_criteria": (CompletionCriteria,),

@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.computing import DistributedSettings, TorchSettings
 from tiltyard.settings.keys import closest
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.settings.problems import KeyPath, Report
@@ -15,7 +16,6 @@ from tiltyard.settings.run import (
     EngineSettings,
     EnvSettings,
     RunSettings,
-    TorchSettings,
 )
 from tiltyard.settings.section import Section
 
@@ -26,6 +26,7 @@ _RUN_SECTIONS: dict[str, type[Section]] = {
     "env_settings": EnvSettings,
     "engine_settings": EngineSettings,
     "torch_settings": TorchSettings,
+    "distributed_settings": DistributedSettings,
 }
 _IRREGULAR_FLAGS = {
     "env_path": "--env",

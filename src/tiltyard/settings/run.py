@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_val
 
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.computing import DistributedSettings, TorchSettings
 from tiltyard.settings.parameters import ParameterSettings
 from tiltyard.settings.problems import dotted
 from tiltyard.settings.section import Choice, Float, Int, Section, Text, composed, local_path
@@ -138,21 +139,6 @@ class CheckpointSettings(Section):
         return local_path(self.results_dir) / local_path(self.run_id)
 
 
-class Backend(Choice):
-    AUTO = "auto"
-    FUSED = "fused"
-    TORCH = "torch"
-
-
-class TorchSettings(Section):
-    device: Text | None = Field(
-        default=None, description="Where networks learn: cpu, cuda, cuda:1, mps."
-    )
-    backend: Backend = Field(
-        default=Backend.AUTO, description="The arithmetic: auto, fused or torch."
-    )
-
-
 class RunSettings(Section):
     default_settings: BehaviorSettings | None = None
     behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
@@ -161,6 +147,7 @@ class RunSettings(Section):
     environment_parameters: dict[str, ParameterSettings] | None = None
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
+    distributed_settings: DistributedSettings = DistributedSettings()
     debug: bool = Field(default=False, description="Log more, and show tracebacks.")
 
     @property

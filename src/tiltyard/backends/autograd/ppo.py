@@ -12,7 +12,6 @@ from tiltyard.backends.autograd.tensors import (
     take_cores,
     tensor,
     with_memory,
-    write_gradient,
 )
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel
@@ -37,6 +36,9 @@ class TorchPPO:
         take_cores(self._lanes.cores // 2)
         return evaluate(self._model.critic, sequences, self._model.device)
 
+    def head(self, sequences: Sequences) -> Array:
+        return evaluate(self._model.actor, sequences, self._model.device)[0]
+
     def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
         model = self._model
         inputs = inputs_of(batch.sequences, model.device)
@@ -46,7 +48,7 @@ class TorchPPO:
             policy_loss, bonus = self._policy_loss(hidden, batch, epsilon, beta)
             value_loss = self._value_loss(hidden, batch)
             loss = policy_loss - bonus + 0.5 * value_loss
-            write_gradient(loss, model.flat.parameters, model.flat)
+            model.flat.write_gradient(loss, model.flat.parameters)
         else:
             tasks = [
                 partial(self._learn_policy, inputs, batch, epsilon, beta),
@@ -63,13 +65,13 @@ class TorchPPO:
     def _learn_policy(self, inputs: Inputs, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
         take_cores(self._lanes.cores // 2)
         loss, bonus = self._policy_loss(self._model.actor.body(inputs)[0], batch, epsilon, beta)
-        write_gradient(loss - bonus, self._actor_parameters, self._model.flat)
+        self._model.flat.write_gradient(loss - bonus, self._actor_parameters)
         return loss
 
     def _learn_values(self, inputs: Inputs, batch: PPOBatch) -> Tensor:
         take_cores(self._lanes.cores // 2)
         loss = self._value_loss(self._model.critic.body(inputs)[0], batch)
-        write_gradient(0.5 * loss, self._critic_parameters, self._model.flat)
+        self._model.flat.write_gradient(0.5 * loss, self._critic_parameters)
         return loss
 
     def _policy_loss(

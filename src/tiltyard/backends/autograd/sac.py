@@ -10,7 +10,6 @@ from tiltyard.backends.autograd.tensors import (
     take_cores,
     tensor,
     with_memory,
-    write_gradient,
 )
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import SACModel, span_of
@@ -82,8 +81,8 @@ class TorchSAC:
         value, _ = model.critic(with_memory(inputs, batch.critic_memory))
         value_loss = 0.5 * squared_error(value, value_target)
 
-        write_gradient(policy_loss + entropy_loss, self._actor_parameters, model.flat)
-        write_gradient(q1_loss + q2_loss + value_loss, self._critic_parameters, model.flat)
+        model.flat.write_gradient(policy_loss + entropy_loss, self._actor_parameters)
+        model.flat.write_gradient(q1_loss + q2_loss + value_loss, self._critic_parameters)
         losses = [policy_loss, value_loss, q1_loss, q2_loss, value.mean()]
         self._losses += torch.stack(losses).detach()
 

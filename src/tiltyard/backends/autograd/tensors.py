@@ -1,18 +1,17 @@
 """Between the seam's arrays and autograd."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from tiltyard.backends.seam import Sequences
-from tiltyard.networks.flat import FlatParameters
 from tiltyard.networks.inputs import Inputs
 from tiltyard.networks.network import Network
 from tiltyard.specs import Array
 
 
 def tensor(array: Array, device: torch.device) -> Tensor:
+    if device.type == "cuda":  # from pinned memory, the copy overlaps the work already queued
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
     return torch.from_numpy(array).to(device)
 
 
@@ -37,9 +36,3 @@ def evaluate(
 def take_cores(cores: int) -> None:
     """For this thread's torch operations. Networks of this size gain nothing beyond eight."""
     torch.set_num_threads(min(max(cores, 1), 8))
-
-
-def write_gradient(loss: Tensor, parameters: Sequence[Tensor], flat: FlatParameters) -> None:
-    """Set these parameters' part of the flat gradient, and leave the rest alone."""
-    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    torch._foreach_copy_([flat.gradient_of(parameter) for parameter in parameters], gradients)

@@ -10,8 +10,11 @@ from tiltyard.specs import Array
 
 class FusedActor:
     def __init__(self, layout: Layout, size: int) -> None:
-        self.weights: Array = np.zeros(size, np.float32)
-        self._stack = make_stack(self.weights, layout)
+        self._weights: Array = np.zeros(size, np.float32)
+        self._stack = make_stack(self._weights, layout)
+
+    def load(self, weights: Array) -> None:
+        self._weights[:] = weights
 
     def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
         return evaluate(self._stack, sequences)

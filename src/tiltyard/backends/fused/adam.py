@@ -14,14 +14,15 @@ _WORK_PER_PARAMETER = 16  # it waits on memory for about as long as this many mu
 class FusedAdam:
     def __init__(self, model: Model, max_norm: float | None, lanes: Lanes) -> None:
         flat = (model.flat.values, model.flat.gradient, model.adam_mean, model.adam_square)
-        size = len(model.flat.values)
+        values, gradient, mean, square = (whole.numpy() for whole in flat)
+        size = len(values)
         self._work = _WORK_PER_PARAMETER * size
         count = lanes.count_for(self._work)
         self._parts = [
-            tuple(whole.numpy()[start:end] for whole in flat)
+            (values[start:end], gradient[start:end], mean[start:end], square[start:end])
             for start, end in pairwise(size * index // count for index in range(count + 1))
         ]
-        self._norms = [partial(squared_norm, gradient) for _, gradient, _, _ in self._parts]
+        self._norms = [partial(squared_norm, part[1]) for part in self._parts]
         self._lanes = lanes
         self._steps = model.adam_steps.numpy()
         self._max_norm = max_norm or math.inf

@@ -87,6 +87,9 @@ class FusedPPO:
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         return evaluate(self._shards[0].critic, sequences)
 
+    def head(self, sequences: Sequences) -> Array:
+        return evaluate(self._shards[0].actor, sequences)[0]
+
     def gradient(self, batch: PPOBatch, epsilon: float, beta: float) -> None:
         inputs = joined(batch.sequences.observations)
         tasks = []

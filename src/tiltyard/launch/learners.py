@@ -1,0 +1,37 @@
+"""The two ends of a group of learners, however their processes were started."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
+
+from tiltyard.backends.lanes import Lanes, one_blas_thread
+from tiltyard.backends.peers import Alone, Peers
+from tiltyard.errors import LearnerLostError
+from tiltyard.launch.group import Group, GroupLink
+from tiltyard.runtime.follower import Signal, follow
+from tiltyard.runtime.learner import Seat
+
+
+@contextmanager
+def seated(peers: Peers, threads: int, local_rank: int) -> Iterator[Seat]:
+    with one_blas_thread(), closing(Lanes(threads)) as lanes:
+        yield Seat(peers, lanes, local_rank)
+
+
+@contextmanager
+def leading(group: Group | None, threads: int) -> Iterator[tuple[Seat, list[GroupLink]]]:
+    """The first learner's seat, and its lines to the others, who are dismissed afterwards."""
+    links = [GroupLink(group, rank) for rank in range(1, group.size)] if group else []
+    try:
+        with seated(group or Alone(), threads, 0) as seat:
+            yield seat, links
+    finally:
+        for link in links:
+            link.patience = timedelta(seconds=2)
+            with suppress(LearnerLostError):
+                link.send(Signal.DISMISS)
+
+
+def run_follower(group: Group, threads: int, local_rank: int, node: str) -> None:
+    with seated(group, threads, local_rank) as seat:
+        follow(GroupLink(group, 0), seat, node)

@@ -1,0 +1,56 @@
+"""The place that torchrun, mpirun or srun has given this process."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tiltyard.errors import SettingsError
+
+# Each launcher's names for the rank, the number of ranks, and the two on this machine.
+_VARIABLES = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    (
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    # A batch script has SLURM_NTASKS too, but only a step of srun has this count.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+)
+
+
+class Rank(NamedTuple):
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    master: str
+    port: int
+
+
+def launched_rank(environment: Mapping[str, str]) -> Rank | None:
+    """None unless this process is one of several."""
+    for rank_name, size_name, local_name, local_size_name in _VARIABLES:
+        if rank_name in environment and size_name in environment:
+            rank, size = _number(environment, rank_name), _number(environment, size_name)
+            if size < 2:
+                return None
+            local_size = _number(environment, local_size_name, 1)
+            master = environment.get("MASTER_ADDR") or ("127.0.0.1" if local_size == size else "")
+            if not master:
+                raise SettingsError(
+                    f"This is rank {rank} of {size} (by {size_name}), but MASTER_ADDR is not set. "
+                    "Set it, for every rank, to the address of the machine with rank 0."
+                )
+            port = _number(environment, "MASTER_PORT", 29500)
+            return Rank(rank, size, _number(environment, local_name), local_size, master, port)
+    return None
+
+
+def _number(environment: Mapping[str, str], name: str, default: int = 0) -> int:
+    text = environment.get(name, str(default))
+    first = text.split(",")[0].split("(")[0]  # Slurm writes 4(x2),3 for its nodes
+    if not first.strip().isdigit():
+        raise SettingsError(f"{name} is {text!r}. Set it to a whole number, or unset it.")
+    return int(first)

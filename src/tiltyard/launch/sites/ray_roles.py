@@ -1,0 +1,110 @@
+"""What runs on a Ray cluster's nodes, and the driver's end of it."""
+
+import pickle
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray.exceptions import RayError
+
+from tiltyard import __version__
+from tiltyard.errors import LearnerLostError, TiltyardError
+from tiltyard.launch.host import Death, Deliver, LocalHost
+from tiltyard.launch.pools import PoolPlan
+from tiltyard.unity.executable import find_executable
+
+if TYPE_CHECKING:
+    from tiltyard.runtime.messages import Orders
+
+_CLOSING_SECONDS = 7.0
+
+
+def own_node() -> str:
+    return str(ray.util.get_node_ip_address())
+
+
+def node_problem(version: str, build: str | None) -> str | None:
+    if version != __version__:
+        return f"it has tiltyard {__version__}, and the driver has {version}"
+    try:
+        if build is not None:
+            find_executable(build, sys.platform)
+    except TiltyardError:
+        return f"there is no build at {build}"
+    return None
+
+
+def follow_driver(driver: str, port: int, rank: int, size: int, threads: int) -> None:
+    from torch.distributed import TCPStore
+
+    from tiltyard.launch.group import PATIENCE, Group
+    from tiltyard.launch.learners import run_follower
+
+    with suppress(LearnerLostError):  # the driver tells the user
+        group = Group(TCPStore(driver, port, timeout=PATIENCE), "learners", rank, size, own_node())
+        run_follower(group, threads, 0, own_node())  # Ray shows it only its own GPU
+
+
+class HostActor:
+    """Messages cross as pickles, since Ray's own arrays would arrive read-only."""
+
+    def __init__(self) -> None:
+        self._outbox: SimpleQueue[bytes] = SimpleQueue()
+        self._host = LocalHost(
+            lambda *mail: self._outbox.put(pickle.dumps(mail)), own_node(), has_run_folder=False
+        )
+
+    def start(self, index: int, plan: PoolPlan) -> None:
+        self._host.start(index, plan)
+
+    def send(self, index: int, orders: bytes) -> None:
+        self._host.send(index, pickle.loads(orders))
+
+    def next_mail(self) -> bytes:
+        return self._outbox.get()
+
+    def close(self) -> None:
+        self._host.close()
+
+
+class RayHost:
+    """One collector's bundle. When its node is lost, Ray moves the bundle to one with room."""
+
+    def __init__(self, options: dict[str, Any], deliver: Deliver) -> None:
+        self._options = options
+        self._deliver = deliver
+        self._actor: Any = None
+        self._closing: Any = None
+        self._reader: threading.Thread | None = None
+
+    def start(self, index: int, plan: PoolPlan) -> None:
+        if self._actor is None:
+            self._actor = ray.remote(HostActor).options(max_concurrency=2, **self._options).remote()
+            self._reader = threading.Thread(target=self._read, args=(index,), daemon=True)
+            self._reader.start()
+        self._actor.start.remote(index, plan)
+
+    def send(self, index: int, orders: "Orders") -> None:
+        if actor := self._actor:
+            actor.send.remote(index, pickle.dumps(orders))
+
+    def dismiss(self) -> None:
+        if actor := self._actor:
+            self._closing = (actor, actor.close.remote())
+
+    def close(self) -> None:
+        if self._closing and self._reader:
+            actor, closed = self._closing
+            ray.wait([closed], timeout=_CLOSING_SECONDS)
+            ray.kill(actor)
+            self._reader.join(2)
+
+    def _read(self, index: int) -> None:
+        with suppress(RayError):
+            while True:
+                self._deliver(*pickle.loads(ray.get(self._actor.next_mail.remote())))
+        self._actor = None
+        self._deliver(index, Death("was lost with its Ray actor or node"))

@@ -1,0 +1,117 @@
+"""Collectors and further learners spread over a Ray cluster."""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from torch.distributed import TCPStore
+
+from tiltyard.backends.devices import best_gpu
+from tiltyard.errors import SettingsError
+from tiltyard.launch.crew import HostedCrew
+from tiltyard.launch.group import PATIENCE, Group
+from tiltyard.launch.pools import PLAYERS_PER_COLLECTOR, PoolPlan
+from tiltyard.launch.sites import ray_cluster
+from tiltyard.launch.sites.ray_roles import RayHost, follow_driver, own_node
+from tiltyard.runtime.machine import usable_cores
+from tiltyard.settings.run import EnvSettings, RunSettings
+from tiltyard.settings.section import local_path
+
+if TYPE_CHECKING:
+    from tiltyard.runtime.loop import Crew
+
+
+class RaySite:
+    restarts_learners = True
+
+    def __init__(self, settings: RunSettings, address: str) -> None:
+        env, computing = settings.env_settings, settings.torch_settings
+        if env.env_path is None or env.attach:
+            raise SettingsError(
+                "Ray starts the players on its nodes, so it needs --env and takes no --attach. "
+                "To train in the Editor, leave out --ray-address."
+            )
+        self._build = None if env.scene else str(local_path(env.env_path).expanduser().absolute())
+        self._patience = env.timeout_wait
+        ray_cluster.connect(address)
+        try:
+            self.node, nodes = own_node(), ray_cluster.living_nodes()
+            learners = settings.distributed_settings.num_learners or (
+                max(sum(node.gpus for node in nodes), 1) if computing.multi_gpu else 1
+            )
+            self.threads = computing.threads or (usable_cores() if learners == 1 else 1)
+            self._learner: dict[str, float] = {"CPU": self.threads}
+            if (computing.named_device or best_gpu() or "").startswith("cuda"):
+                self._learner["GPU"] = 1
+            self._followers = learners - 1
+            spare = sum(node.cpus for node in nodes) - self._followers * self.threads
+            self.collectors = _collector_count(env, sum(node.cpus > 0 for node in nodes), spare)
+            bundles = [*[self._learner] * self._followers, *[{"CPU": 1.0}] * self.collectors]
+            purpose = f"{self.collectors} collectors and {self._followers} further learners"
+            ray_cluster.require_room(nodes, bundles, purpose)
+            ray_cluster.require_installed(nodes, self._build)
+            self._reserve()
+        except BaseException:
+            self.close()
+            raise
+
+    def start_crew(self, plans: Sequence[PoolPlan], should_stop: Callable[[], bool]) -> "Crew":
+        if self._build:  # a node's working folder is not the user's
+            plans = [replace(plan, env=plan.env.replace(env_path=self._build)) for plan in plans]
+        places = [_in_bundle(self._collector_room, index) for index in range(len(plans))]
+        return HostedCrew(plans, lambda deliver: [RayHost(p, deliver) for p in places], should_stop)
+
+    @contextmanager
+    def start_learners(self) -> Iterator[Group | None]:
+        if not self._followers:
+            yield None
+            return
+        family = socket.AF_INET6 if ":" in self.node else socket.AF_INET
+        listener = socket.create_server((self.node, 0), family=family)  # not on every interface
+        port, size = listener.getsockname()[1], self._followers + 1
+        store = TCPStore(self.node, port, None, True, PATIENCE, master_listen_fd=listener.detach())
+        tasks = [
+            ray.remote(follow_driver)
+            .options(max_retries=0, **_in_bundle(self._learner_room, rank))
+            .remote(self.node, port, rank, size, self.threads)
+            for rank in range(1, size)
+        ]
+        try:
+            yield Group(store, "learners", 0, size, self.node)
+        finally:
+            for task in ray.wait(tasks, num_returns=len(tasks), timeout=1)[1]:
+                ray.cancel(task, force=True)
+
+    def close(self) -> None:
+        ray.shutdown()  # which also gives back the placement groups
+
+    def _reserve(self) -> None:
+        # Two groups, so that the learners and the collectors each spread over all the nodes.
+        if self._followers:
+            gpu = {"GPU": 1.0} if "GPU" in self._learner else {}
+            bundles = [{f"node:{self.node}": 0.001, **gpu}, *[self._learner] * self._followers]
+            self._learner_room = ray_cluster.reserve(bundles, "the learners", self._patience)
+        self._collector_room = ray_cluster.reserve(
+            [{"CPU": 1.0}] * self.collectors, "the collectors", self._patience
+        )
+
+
+def _collector_count(env: EnvSettings, nodes: int, spare_cpus: int) -> int:
+    if env.num_collectors != "auto":
+        return min(env.num_collectors, env.num_envs)
+    wanted = env.num_envs if env.scene else max(nodes, env.num_envs // PLAYERS_PER_COLLECTOR)
+    return max(min(wanted, env.num_envs, spare_cpus), 1)
+
+
+def _in_bundle(group: PlacementGroup, index: int) -> dict[str, Any]:
+    bundle = group.bundle_specs[index]
+    return {
+        "num_cpus": bundle["CPU"],
+        "num_gpus": bundle.get("GPU", 0),
+        "scheduling_strategy": PlacementGroupSchedulingStrategy(group, index),
+    }

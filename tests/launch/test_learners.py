@@ -1,0 +1,224 @@
+"""Several learners: as threads on a real Gloo group, as local processes, and under launchers."""
+
+import contextlib
+import logging
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from torch.distributed import HashStore
+
+from tests.support.builds import free_port, is_running, wait_until
+from tests.support.cluster import machines
+from tests.support.experience import SPEC, Script
+from tests.support.runs import ENDLESS, SAC, config, descendants
+from tiltyard.algorithms.minibatches import Minibatches, whole_gradients
+from tiltyard.backends.compute import Placement
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.peers import Alone
+from tiltyard.errors import SettingsError
+from tiltyard.launch.group import Group
+from tiltyard.launch.sites.ranks import Rank, launched_rank
+from tiltyard.metrics.statistics import Statistics
+from tiltyard.metrics.timers import Timers
+from tiltyard.runtime.learner import Blueprint, Learner, Seat
+from tiltyard.settings.behavior import BehaviorSettings
+
+MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 8}}}
+SAME = "hold the same weights and normalisers"
+
+
+def on_two_ranks(work):
+    store = HashStore()
+
+    def rank(number):
+        return work(Group(store, "test", number, 2, "127.0.0.1"))
+
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(rank, range(2)))
+
+
+def learner_with(episodes, peers, fused, *changes):
+    settings = BehaviorSettings(**config(*changes)["default_settings"])
+    blueprint = Blueprint("B", SPEC, settings, Placement(fused), seed=0, first_step=0)
+    learner = Learner(blueprint, Seat(peers, Lanes(1)), Statistics(), Timers())
+    script = Script(network=settings.network_settings)
+    for marks in episodes:
+        rollout = script.play(marks, "interrupted")
+        rollout.rows["continuous"] = np.sin(rollout.rows["obs_0"])
+        rollout.rows["log_prob"] = -1
+        learner.algorithm.absorb(rollout)
+    return learner
+
+
+def episodes(count):
+    rng = np.random.default_rng(0)
+    return [rng.integers(-4, 5, size=rng.integers(5, 12)).tolist() for _ in range(count)]
+
+
+@pytest.mark.parametrize("fused", [True, False], ids=["fused", "torch"])
+@pytest.mark.parametrize(
+    "changes", [{}, MEMORY, {"trainer_type": "appo"}], ids=["ppo", "memory", "appo"]
+)
+@pytest.mark.parametrize("first_share", [6, 12], ids=["halves", "all-and-none"])
+def test_two_ppo_ranks_reach_the_weights_of_one(fused, changes, first_share):
+    def updated(share, peers):
+        learner = learner_with(share, peers, fused, changes)
+        assert learner.update(0, lambda: True) >= 6
+        return learner.algorithm.model.flat.values
+
+    whole = episodes(12)
+    shares = [whole[:first_share], whole[first_share:]]
+
+    first, second = on_two_ranks(lambda group: updated(shares[group.rank], group))
+
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first, updated(whole, Alone()), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("fused", [True, False], ids=["fused", "torch"])
+def test_two_sac_ranks_with_the_halves_of_a_batch_reach_the_weights_of_one(fused):
+    def updated(peers):
+        learner = learner_with(episodes(12), peers, fused, SAC)
+        sac = learner.algorithm
+        for step in range(5):
+            starts = sac.buffer.sequence_starts()[step : step + 32]
+            whole = sac._batch(starts)  # so that each row has the same noise on any rank
+            ours = np.array_split(np.arange(32), peers.size)[peers.rank]
+
+            def differentiate(starts, whole=whole, ours=ours):
+                sac._backend.gradient(sac._batch(starts)._replace(noise=whole.noise[ours]))
+
+            whole.noise[:] = np.random.default_rng(step).normal(size=(32, 1))
+            part = Minibatches(starts[ours], np.array([len(ours)]))
+            for _ in whole_gradients(part, sac.buffer, sac.model, peers, differentiate):
+                sac.optimizer.step(0.01)
+                sac._backend.follow(0.1)
+        return torch.cat([sac.model.flat.values, sac.model.target_flat.values])
+
+    first, second = on_two_ranks(updated)
+
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first, updated(Alone()), atol=1e-4, rtol=0)
+
+
+def test_one_player_feeds_two_learners_that_stay_equal(results, build, caplog):
+    caplog.set_level(logging.INFO, "tiltyard")
+    source = config({"max_steps": 600}) | {"behaviors": {"Late": {**SAC, **MEMORY}}}
+
+    results.train(source, build, env_args=["--scene", "late"], num_learners=2)
+
+    assert caplog.text.count(SAME) == 2
+    assert all(results.checkpoint(n).state["optimizer"]["steps"] > 20 for n in ("Echo", "Late"))
+
+
+def test_a_run_resumes_with_its_whole_replay_under_any_number_of_learners(results, caplog):
+    caplog.set_level(logging.INFO, "tiltyard")
+    source, steps = config(SAC, {"hyperparameters": {"save_replay_buffer": True}}), [0]
+    for learners in (1, 3, 1):
+        length = steps[-1] + 500
+        results.train(source, num_learners=learners, max_steps=length, resume=len(steps) > 1)
+        steps.append(results.checkpoint().step)
+
+    loaded = [record.args[0] for record in caplog.records if record.message.startswith("Loaded")]
+    assert loaded == steps[1:3]
+    assert SAME in caplog.text
+
+
+def test_linear_scaling_multiplies_the_batch_the_buffer_and_the_rate(results):
+    constant = {"hyperparameters": {"learning_rate_schedule": "constant"}, "max_steps": 1300}
+
+    results.train(config(constant), num_learners=2, learner_scaling="linear")
+
+    state = results.checkpoint().state
+    assert results.column("Policy/Learning Rate")[-1] == pytest.approx(6e-4)
+    assert state["version"] == 2
+    assert 2 * 3 * 8 <= state["optimizer"]["steps"] <= 2 * 3 * 9
+
+
+@pytest.mark.parametrize("victim", ["follower", "leader"])
+def test_killing_one_learner_ends_the_others(results, victim):
+    source = config(ENDLESS, {"checkpoint_interval": 400})
+    with results.command(source, "--env", "scene:ball", "--num-learners", 3) as trainer:
+        results.wait_for("Ball. Step:", 2)
+        followers = [p for p in descendants(trainer) if "spawn_main" in " ".join(p.cmdline())]
+
+        (trainer if victim == "leader" else followers[-1]).kill()
+
+        status = trainer.wait(30)
+        wait_until(lambda: not any(is_running(follower.pid) for follower in followers))
+    assert len(followers) == 2
+    assert results.checkpoint().step >= 800
+    assert "Traceback" not in results.output
+    if victim == "follower":
+        assert status == 1
+        assert "lost its connection" in results.output
+        assert results.models() == ["Ball"]
+
+
+def test_ranks_of_mpirun_each_start_their_share_of_the_players(results, build, monkeypatch):
+    (results.directory / "other.yaml").write_text(yaml.safe_dump(config()))
+    flags = ["--env", build, "--num-envs", "2", "--env-args", "--scene", "ball", "--step-ms", "5"]
+    variables = {"SIZE": 2, "LOCAL_SIZE": 2, "RANK": 1, "LOCAL_RANK": 1}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"OMPI_COMM_WORLD_{name}", str(value))
+    monkeypatch.setenv("MASTER_PORT", str(free_port()))
+    elsewhere = ["--results-dir", str(results.directory / "elsewhere")]
+    command = [sys.executable, "-m", "tiltyard", "train", results.directory / "other.yaml"]
+    with subprocess.Popen([*command, *elsewhere, *flags]) as other:
+        try:
+            monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "0")
+            with results.command(config(ENDLESS), *flags) as first:
+                results.wait_for("connected, with", 2)
+                results.wait_for("Ball. Step:", 2)
+                for rank in (first, other):
+                    lines = [" ".join(process.cmdline()) for process in descendants(rank)]
+                    assert sum("tests.support.player" in line for line in lines) == 1
+                first.terminate()
+                assert [first.wait(60), other.wait(60)] == [0, 0]
+        finally:
+            other.kill()
+
+    assert SAME in results.output
+    assert not (results.directory / "elsewhere").exists()
+
+
+@pytest.mark.slow
+def test_two_torchrun_nodes_train_one_policy(results, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        yaml.safe_dump(config({"max_steps": 40000, "summary_freq": 20000}))
+    )
+    with machines(2) as nodes, contextlib.ExitStack() as cleanup:
+        runs = []
+        for index, node in enumerate(nodes):
+            launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes", 2, "--node-rank"]
+            launcher += [index, "--master-addr", nodes[0].address, "-m", "tiltyard", "train"]
+            launcher += [tmp_path / "c.yaml", "--env", "scene:ball", "--num-envs", 2]
+            launcher += ["--results-dir", tmp_path, "--run-id", "run"]
+            log = cleanup.enter_context((tmp_path / "output.txt").open("a"))
+            runs.append(
+                subprocess.Popen([*node.prefix, *map(str, launcher)], stdout=log, stderr=log)
+            )
+
+        assert [run.wait(300) for run in runs] == [0, 0], results.output
+
+    assert SAME in results.output
+    for node in nodes:
+        assert re.search(rf"Node {node.address}: CPU \d+%, [1-9].* learners: 1", results.output)
+
+
+def test_each_launchers_variables_are_read():
+    slurm = {"SLURM_PROCID": "5", "SLURM_NTASKS": "8", "SLURM_LOCALID": "1"}
+    step = {**slurm, "SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}
+    hydra = {"PMI_RANK": "1", "PMI_SIZE": "2", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
+
+    assert launched_rank(slurm) is None  # a batch script is one process
+    assert launched_rank({**step, "MASTER_ADDR": "first"}) == Rank(5, 8, 1, 4, "first", 29500)
+    assert launched_rank(hydra) == Rank(1, 2, 1, 2, "127.0.0.1", 29500)
+    with pytest.raises(SettingsError, match="MASTER_ADDR is not set"):
+        launched_rank(step)

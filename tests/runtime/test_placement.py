@@ -1,0 +1,107 @@
+import re
+
+import pytest
+import torch
+
+from tests.support.runs import SAC, config
+from tiltyard.backends.lanes import Lanes
+from tiltyard.errors import SettingsError
+from tiltyard.runtime import placement
+from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.computing import TorchSettings
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+DENSE = BehaviorSpec((ObservationSpec("state", (8,)),), ActionSpec(2, (3,)))
+SEEING = BehaviorSpec((ObservationSpec("eye", (3, 20, 20), is_uint8=True),), ActionSpec(2))
+LARGE = {"network_settings": {"hidden_units": 512}, "hyperparameters": {"batch_size": 2048}}
+has_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def choose(spec, behavior=None, may_measure=False, **flags):
+    settings = BehaviorSettings(**behavior or {})
+    return placement.choose_placement(
+        "B", spec, settings, TorchSettings(**flags), Lanes(1), may_measure
+    )
+
+
+def test_dense_networks_are_fused_unless_torch_is_asked_for():
+    assert choose(DENSE, cpu=True)[0].is_fused_on("cpu")
+    assert not choose(DENSE, cpu=True, backend="torch")[0].is_fused_on("cpu")
+    assert not choose(SEEING, cpu=True)[0].is_fused_on("cpu")
+    with pytest.raises(SettingsError, match=r"dense networks only.*--backend auto"):
+        choose(SEEING, backend="fused")
+
+
+@pytest.mark.parametrize(
+    ("spec", "behavior", "learning", "acting"),
+    [
+        (DENSE, {}, "cpu", "cpu"),
+        (DENSE, LARGE, "cuda", "cpu"),
+        (SEEING, {}, "cuda", "cpu"),
+        (SEEING, {"network_settings": {"vis_encode_type": "resnet"}}, "cuda", "cuda"),
+    ],
+)
+def test_the_rule_gives_a_gpu_only_heavy_work(monkeypatch, spec, behavior, learning, acting):
+    monkeypatch.setattr(placement, "best_gpu", lambda: "cuda")
+
+    chosen, _ = choose(spec, behavior)
+
+    assert (chosen.learning, chosen.acting) == (learning, acting)
+
+
+@pytest.mark.parametrize("spec", [DENSE, SEEING], ids=["dense", "images"])
+@pytest.mark.parametrize(
+    "behavior",
+    [{}, {"trainer_type": "sac", "network_settings": {"memory": {}}}],
+    ids=["ppo", "sac"],
+)
+def test_a_measurement_takes_the_faster_device_and_says_so(monkeypatch, spec, behavior):
+    monkeypatch.setattr(placement, "best_gpu", lambda: "cpu:0")  # another device, to torch
+
+    chosen, reason = choose(spec, behavior, may_measure=True)
+
+    learning, acting = re.findall(r"(\d+\.\d+)\D+(\d+\.\d+)", reason)
+    for device, times in [(chosen.learning, learning), (chosen.acting, acting)]:
+        by_device = dict(zip(["cpu", "cpu:0"], map(float, times), strict=True))
+        assert by_device[device] == min(by_device.values()) > 0
+
+
+def test_the_cpu_flag_keeps_cuda_untouched(results, monkeypatch):
+    def touched(*_):
+        raise AssertionError("CUDA was touched")
+
+    for name in ("is_available", "device_count", "init", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, name, touched)
+
+    results.train(
+        config({"max_steps": 300}, torch_settings={"device": "cuda"}), "scene:grid", cpu=True
+    )
+
+    assert results.checkpoint("Grid").state["version"] == 1
+
+
+@pytest.mark.parametrize("flags", [{"device": "cuda:99"}, {"device": "abacus"}])
+def test_an_absent_gpu_is_a_clear_error(results, flags):
+    with pytest.raises(SettingsError, match=r"The device .* cannot be used: .* or use --cpu"):
+        results.train(config(), **flags)
+
+
+@has_cuda
+@pytest.mark.parametrize("changes", [{}, SAC, {"trainer_type": "appo"}], ids=["ppo", "sac", "appo"])
+@pytest.mark.parametrize("scene", ["ball", "grid"])
+def test_a_gpu_trains_to_a_model_that_the_cpu_resumes(results, changes, scene):
+    source = config(changes, {"network_settings": {"vis_encode_type": "resnet"}})
+
+    results.train(source, f"scene:{scene}", device="cuda")
+    results.train(source, f"scene:{scene}", cpu=True, resume=True, max_steps=2000)
+
+    assert results.checkpoint(scene.capitalize()).step > 2000
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+def test_every_gpu_gets_a_learner(results, caplog):
+    caplog.set_level("INFO", "tiltyard")
+
+    results.train(config(), multi_gpu=True)
+
+    assert "hold the same weights" in caplog.text
