@@ -6,6 +6,7 @@ from tests.support.experience import SPEC, Script
 from tiltyard.algorithms.sweep import sweep
 from tiltyard.backends.autograd.ppo import TorchPPO
 from tiltyard.backends.compute import Placement
+from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.peers import Alone
 from tiltyard.backends.seam import Sequences
@@ -147,3 +148,22 @@ def test_appo_discounts_only_actions_that_have_become_less_likely(memory):
     assert gradient_steps(appo, 0) == 3
 
     assert setup.statistics.drain()["Policy/Importance Weight"].mean == pytest.approx(1.25 / 2)
+
+
+def test_the_critic_reads_each_row_of_a_long_episode_once(monkeypatch):
+    ppo, setup = build("ppo", {"batch_size": 4}, memory=MEMORY)
+    script = Script(horizon=2, network=setup.settings.network_settings)
+    script.play([0])
+    for _ in range(20):
+        give(ppo, script.play([1, 2]))
+    real, read = FusedPPO.values, []
+
+    def counting(backend, sequences):
+        read.append(len(sequences.observations[0]))
+        return real(backend, sequences)
+
+    monkeypatch.setattr(FusedPPO, "values", counting)
+
+    gradient_steps(ppo, 0)
+
+    assert sum(read) == 41

@@ -16,7 +16,7 @@ from torch.distributed import HashStore
 from tests.support.builds import free_port, is_running, wait_until
 from tests.support.cluster import machines
 from tests.support.experience import SPEC, Script
-from tests.support.runs import ENDLESS, SAC, config, descendants
+from tests.support.runs import ENDLESS, SAC, config, descendants, spawned
 from tiltyard.algorithms.minibatches import Minibatches, whole_gradients
 from tiltyard.backends.compute import Placement
 from tiltyard.backends.lanes import Lanes
@@ -146,7 +146,7 @@ def test_killing_one_learner_ends_the_others(results, victim):
     source = config(ENDLESS, {"checkpoint_interval": 400})
     with results.command(source, "--env", "scene:ball", "--num-learners", 3) as trainer:
         results.wait_for("Ball. Step:", 2)
-        followers = [p for p in descendants(trainer) if "spawn_main" in " ".join(p.cmdline())]
+        followers = spawned(trainer)
 
         (trainer if victim == "leader" else followers[-1]).kill()
 
@@ -159,6 +159,16 @@ def test_killing_one_learner_ends_the_others(results, victim):
         assert status == 1
         assert "lost its connection" in results.output
         assert results.models() == ["Ball"]
+
+
+def test_a_learner_that_dies_while_starting_is_reported(results):
+    with results.command(config(), "--env", "scene:ball", "--num-learners", 2) as trainer:
+        (follower,) = wait_until(lambda: spawned(trainer))
+
+        follower.kill()
+
+        assert trainer.wait(60) == 1
+    assert "Learner 1 ended with status" in results.output
 
 
 def test_ranks_of_mpirun_each_start_their_share_of_the_players(results, build, monkeypatch):
@@ -179,7 +189,7 @@ def test_ranks_of_mpirun_each_start_their_share_of_the_players(results, build, m
                 for rank in (first, other):
                     lines = [" ".join(process.cmdline()) for process in descendants(rank)]
                     assert sum("tests.support.player" in line for line in lines) == 1
-                first.terminate()
+                other.terminate()  # a signal to any rank stops the run
                 assert [first.wait(60), other.wait(60)] == [0, 0]
         finally:
             other.kill()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.builds import free_port, is_running, running_player, wait_until
-from tests.support.runs import ENDLESS, SAC, config, descendants
+from tests.support.runs import ENDLESS, SAC, config, descendants, spawned
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 SUMMARY = "Ball. Step:"
@@ -75,6 +75,7 @@ def test_a_signal_cuts_a_long_update_short(results):
 
         assert trainer.wait(60) == 0
     assert results.models() == ["Ball"]
+    assert results.checkpoint().state["version"] == 1
 
 
 def test_nothing_outlives_a_killed_trainer(results, build):
@@ -93,14 +94,20 @@ def test_nothing_outlives_a_killed_trainer(results, build):
     assert not any(segment.exists() for segment in segments)
 
 
-def test_a_dead_collector_is_replaced(results):
-    with results.command(config(ENDLESS, {"threaded": True}), "--env", "scene:ball") as trainer:
+@posix_only
+def test_a_dead_collector_is_replaced_even_if_its_first_player_fails(results, build):
+    flags = ["--env", build, "--restarts-rate-limit-period-s", 2, *BALL]
+    with results.command(config(ENDLESS, {"threaded": True}), *flags) as trainer:
         results.wait_for(SUMMARY)
-        (collector,) = [p for p in descendants(trainer) if "spawn_main" in " ".join(p.cmdline())]
+        (collector,) = spawned(trainer)
+        script = Path(build).read_text()
+        Path(build).write_text("#!/bin/sh\nexit 9\n")
 
         collector.kill()
 
         results.wait_for("Collector 0 died")
+        results.wait_for("Restarting it")
+        Path(build).write_text(script)
         results.wait_for(SUMMARY, results.output.count(SUMMARY) + 3)
 
 
@@ -153,8 +160,9 @@ def test_the_editor_may_stop_and_play_until_its_agents_change(results):
 
 @posix_only
 def test_inference_warns_without_weights_and_saves_nothing(results):
-    with results.command(config(), "--env", "scene:ball", "--inference") as trainer:
-        results.wait_for("Not Training.", 5)  # which is past max_steps
+    huge = {"max_steps": 10**12, "hyperparameters": {"buffer_size": 10**12}}
+    with results.command(config(SAC, huge), "--env", "scene:ball", "--inference") as trainer:
+        results.wait_for("Not Training.", 2)
         trainer.terminate()
         assert trainer.wait(30) == 0
 

@@ -55,7 +55,7 @@ def test_a_cluster_that_cannot_hold_the_run_is_reported(results, lone_head, flag
 
 
 @pytest.mark.slow
-def test_three_nodes_outlive_a_lost_collector_node_and_a_lost_learner(results):
+def test_three_nodes_outlive_a_lost_collector_node_and_a_lost_learner_node(results):
     source = config(ENDLESS, {"summary_freq": 20000, "hyperparameters": {"batch_size": 256}})
     with machines(3) as nodes:
         head = nodes[0]
@@ -80,8 +80,9 @@ def test_three_nodes_outlive_a_lost_collector_node_and_a_lost_learner(results):
             assert "Resuming" not in results.output
             reached = results.column("Step")[-1]
 
-            learner.processes("follow_driver")[0].kill()
+            learner.kill()
 
+            results.wait_for("A learner was lost")
             results.wait_for("Resuming training from step")
             results.wait_for(SUMMARY, results.output.count(SUMMARY) + 1)
     assert int(re.search(r"Resuming training from step (\d+)", results.output)[1]) >= reached

@@ -115,6 +115,14 @@ def test_sac_resumes_with_its_entropy_coefficient_and_its_replay(results, caplog
     assert loaded.args[0] > 1500
 
 
+def test_a_run_from_other_weights_explores_by_its_own_init_entcoef(results):
+    results.train(config(SAC, {"hyperparameters": {"init_entcoef": 0.01}}), run_id="parent")
+
+    results.train(config(SAC), initialize_from="parent")
+
+    assert results.column("Policy/Continuous Entropy Coeff")[0] > 0.9
+
+
 def test_another_run_can_start_from_the_weights(results):
     results.train(config(), run_id="parent")
     parent = Results(results.directory)

@@ -20,7 +20,7 @@ has_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUD
 def choose(spec, behavior=None, may_measure=False, **flags):
     settings = BehaviorSettings(**behavior or {})
     return placement.choose_placement(
-        "B", spec, settings, TorchSettings(**flags), Lanes(1), may_measure
+        "B", spec, settings, TorchSettings(**flags), Lanes(1), is_seeded=not may_measure, learners=1
     )
 
 

@@ -12,7 +12,7 @@ from tiltyard.steps import EnvStep
 
 @dataclass(frozen=True)
 class _MeddledPlan(PoolPlan):
-    meddle: Callable
+    meddle: Callable = None
 
     def open(self):
         pool = super().open()

@@ -99,3 +99,12 @@ def descendants(process):
         return psutil.Process(process.pid).children(recursive=True)
     except psutil.NoSuchProcess:
         return []
+
+
+def spawned(process):
+    """Its collectors and learners."""
+    found = []
+    for child in descendants(process):
+        with contextlib.suppress(psutil.Error):
+            found += [child] * ("spawn_main" in " ".join(child.cmdline()))
+    return found

@@ -16,8 +16,14 @@ from tiltyard.experience.rows import row_type
 from tiltyard.maths.returns import v_trace
 from tiltyard.maths.schedules import FINAL_BETA, FINAL_EPSILON, FINAL_LEARNING_RATE, scheduled
 from tiltyard.metrics import tags
+from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.hyperparameters import PPOSettings
 from tiltyard.specs import Array
+
+
+def buffer_capacity(settings: BehaviorSettings) -> int:
+    """In rows, with room for the trajectories that pass buffer_size: growing takes a copy."""
+    return min(settings.hyperparameters.buffer_size, settings.max_steps) * 9 // 8
 
 
 class PPO:
@@ -36,7 +42,9 @@ class PPO:
         )
         self.optimizer = setup.compute.optimizer(self.model, hyper.max_grad_norm)
         self.buffer = Buffer(
-            row_type(setup.spec, settings.network_settings), 0, settings.sequence_length
+            row_type(setup.spec, settings.network_settings),
+            buffer_capacity(settings) // setup.peers.size,
+            settings.sequence_length,
         )
         self._backend = setup.compute.ppo(self.model, hyper.batch_size // setup.peers.size)
         self._sequences_per_batch = hyper.batch_size // settings.sequence_length
@@ -124,6 +132,8 @@ class PPO:
         buffer, setup = self.buffer, self._setup
         if setup.settings.network_settings.memory:
             starts = np.concatenate([np.empty(0, np.int64), *self._chain_starts])
+            # The sweep follows each chain into its continuations by itself.
+            starts = np.setdiff1d(starts, buffer.successor[: len(buffer)])
         else:
             starts = np.arange(len(buffer))
         values = np.zeros((len(buffer), len(self._signals.names)), np.float32)

@@ -14,6 +14,8 @@ from tiltyard.networks.network import Actor, Network, value_head, value_network
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import Array, BehaviorSpec
 
+_COEFFICIENTS = "entropy.log_coefficients"
+
 
 class Model:
     """The actor's parameters come first in `flat`, so collectors get one slice of it."""
@@ -114,7 +116,12 @@ class SACModel(Model):
 
     def weights(self) -> dict[str, Tensor]:
         target = {f"target.{name}": part.data for name, part in self.target.named_parameters()}
-        return {**super().weights(), **target}
+        weights = {**super().weights(), **target}
+        del weights[_COEFFICIENTS]  # a new run explores afresh, from its own init_entcoef
+        return weights
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        return {**super().optimizer_state(), _COEFFICIENTS: self.log_coefficients.data}
 
 
 def span_of(owner: nn.Module | Tensor) -> slice:

@@ -32,8 +32,9 @@ class UnityPool:
         seed: int,
         log_dir: Path,
         parameters: Mapping[str, Sampler],
+        has_stepped: bool = False,  # the game is known to work, so a failure is only a player's
     ) -> None:
-        self._state = PoolState(env, engine, seed, dict(parameters))
+        self._state = PoolState(env, engine, seed, dict(parameters), has_stepped=has_stepped)
         self._envs: dict[int, UnityEnv] = {}
         self._display: VirtualDisplay | None = None
         self._answered: list[UnityEnv] = []  # since the last `receive`

@@ -65,6 +65,8 @@ class HostedCrew:
     def send(self, collector: int, orders: "Orders") -> None:
         if collector not in self._plans:
             return
+        if orders.assignments:
+            self._plans = {i: replace(plan, has_stepped=True) for i, plan in self._plans.items()}
         if orders.parameters is not None:  # a replacement starts in the present lesson
             self._plans[collector] = replace(self._plans[collector], parameters=orders.parameters)
         self._host_of(collector).send(collector, orders)

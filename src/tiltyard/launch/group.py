@@ -6,7 +6,8 @@ The process groups are objects of our own, never torch's global one, so a run ca
 import os
 import pickle
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -21,6 +22,17 @@ from tiltyard.specs import Array
 
 # A killed rank is noticed at once, by its closed sockets. This is for a machine that vanishes.
 PATIENCE = timedelta(minutes=10)
+
+
+def arrive(store: dist.Store) -> None:
+    store.add("arrived", 1)
+
+
+def await_arrivals(store: dist.Store, followers: int, look_around: Callable[[], None]) -> None:
+    """Making a group cannot be interrupted, so the first rank waits here. `look_around` raises."""
+    while store.add("arrived", 0) < followers:
+        look_around()
+        time.sleep(0.02)
 
 
 class Group:
@@ -74,6 +86,8 @@ class Group:
                 f"Learner {self.rank} lost its connection to {who}, which probably crashed or was "
                 "killed. The first learner saves if it can; continue with --resume."
             )
+            if self._nccl is not None:
+                self._nccl.abort()  # or the save would wait behind a stuck all-reduce
             raise self._failure from error
 
 

@@ -1,6 +1,6 @@
 """The two ends of a group of learners, however their processes were started."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 
@@ -19,11 +19,13 @@ def seated(peers: Peers, threads: int, local_rank: int) -> Iterator[Seat]:
 
 
 @contextmanager
-def leading(group: Group | None, threads: int) -> Iterator[tuple[Seat, list[GroupLink]]]:
+def leading(
+    group: Group | None, threads: int, local_rank: int
+) -> Iterator[tuple[Seat, list[GroupLink]]]:
     """The first learner's seat, and its lines to the others, who are dismissed afterwards."""
     links = [GroupLink(group, rank) for rank in range(1, group.size)] if group else []
     try:
-        with seated(group or Alone(), threads, 0) as seat:
+        with seated(group or Alone(), threads, local_rank) as seat:
             yield seat, links
     finally:
         for link in links:
@@ -32,6 +34,8 @@ def leading(group: Group | None, threads: int) -> Iterator[tuple[Seat, list[Grou
                 link.send(Signal.DISMISS)
 
 
-def run_follower(group: Group, threads: int, local_rank: int, node: str) -> None:
+def run_follower(
+    group: Group, threads: int, local_rank: int, node: str, should_stop: Callable[[], bool]
+) -> None:
     with seated(group, threads, local_rank) as seat:
-        follow(GroupLink(group, 0), seat, node)
+        follow(GroupLink(group, 0), seat, node, should_stop)

@@ -27,6 +27,7 @@ class PoolPlan:
     log_dir: Path
     parameters: Mapping[str, Sampler]
     log_level: int
+    has_stepped: bool = False  # in this run, so the game is known to work
 
     def open(self) -> EnvPool:
         if self.env.scene is not None:
@@ -36,7 +37,13 @@ class PoolPlan:
         from tiltyard.envs.unity import UnityPool
 
         return UnityPool(
-            self.env, self.engine, self.env_ids, self.seed, self.log_dir, self.parameters
+            self.env,
+            self.engine,
+            self.env_ids,
+            self.seed,
+            self.log_dir,
+            self.parameters,
+            self.has_stepped,
         )
 
 

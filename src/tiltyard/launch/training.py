@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def run_training(settings: RunSettings) -> None:
     restarts, limit = 0, settings.env_settings.max_lifetime_restarts
-    while site := _open_site(settings):
+    while site := _open_site(settings, is_restart=restarts > 0):
         with closing(site), StopRequest() as should_stop:
             try:
                 _train(settings, site, should_stop)
@@ -38,7 +38,7 @@ def run_training(settings: RunSettings) -> None:
         settings = settings.replace(checkpoint_settings=resuming)
 
 
-def _open_site(settings: RunSettings) -> Site | None:
+def _open_site(settings: RunSettings, is_restart: bool) -> Site | None:
     """For any rank of a launcher but the first, this is the whole run, and returns None."""
     if rank := launched_rank(os.environ):
         from tiltyard.launch.sites.launched import LaunchedSite
@@ -46,15 +46,15 @@ def _open_site(settings: RunSettings) -> Site | None:
         site = LaunchedSite(settings, rank)
         if rank.rank == 0:
             return site
-        with StopRequest():  # rank 0 saves first, then dismisses the others
-            site.follow()
+        with StopRequest() as should_stop:
+            site.follow(should_stop)
         return None
     if address := settings.distributed_settings.ray_address:
         if importlib.util.find_spec("ray") is None:
             raise SettingsError('--ray-address needs Ray. Install it: pip install "tiltyard[ray]"')
         from tiltyard.launch.sites.ray_site import RaySite
 
-        return RaySite(settings, address)
+        return RaySite(settings, address, is_restart)
     return LocalSite(settings)
 
 
@@ -69,7 +69,10 @@ def _train(settings: RunSettings, site: Site, should_stop: StopRequest) -> None:
         logger.info("The run's seed is %d.", seed)
         curriculum.announce()
         plans = _pool_plans(settings, site.collectors, seed, folder.log_dir, curriculum)
-        with closing(site.start_crew(plans, should_stop)) as crew, site.start_learners() as group:
+        with (
+            closing(site.start_crew(plans, should_stop)) as crew,
+            site.start_learners(should_stop) as group,
+        ):
             # These take seconds to import, which the players need as well to start.
             from tiltyard.backends.devices import require_device
             from tiltyard.launch.learners import leading
@@ -79,7 +82,7 @@ def _train(settings: RunSettings, site: Site, should_stop: StopRequest) -> None:
             from tiltyard.runtime.loop import train
 
             with (
-                leading(group, site.threads) as (seat, followers),
+                leading(group, site.threads, site.local_rank) as (seat, followers),
                 Reporter(timers, settings.checkpoint_settings.resume) as reporter,
             ):
                 require_device(settings.torch_settings)

@@ -52,8 +52,8 @@ class Collector:
         """Whether it must not play on while its last report is unanswered."""
         return bool(self._ready) or any(agents.allowance <= 0 for agents in self._agents.values())
 
-    def play(self, timeout: float) -> bool:
-        """Serve one round of steps. Return False if none came in time."""
+    def play(self, timeout: float) -> None:
+        """Serve one round of steps, if any come in time."""
         started = perf_counter()
         events = self._pool.receive(0 if self._ready else timeout)
         received = perf_counter()
@@ -65,7 +65,7 @@ class Collector:
         playable = [message for message in self._ready.values() if self._can_answer(message)]
         self._timers.add(timers.ENVIRONMENT, received - started, len(playable))
         if not playable:
-            return bool(events)
+            return
 
         acted = self._answer(playable)
         replied = perf_counter()
@@ -76,7 +76,6 @@ class Collector:
         self._rounds += 1
         self._timers.add(timers.ACTING, replied - received)
         self._timers.add(timers.RECORDING, perf_counter() - replied)
-        return True
 
     def take_report(self) -> Report:
         report, self._report = self._report, Report(self._index)

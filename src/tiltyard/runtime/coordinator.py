@@ -36,7 +36,7 @@ class Coordinator:
         self._run = run
         self._settings = run.settings
         self._collectors = collectors
-        self._should_stop = should_stop
+        self._is_signalled = should_stop
         self._courses: dict[str, Course] = {}
         self._teams: dict[str, set[int]] = {}
         self._knowledge: dict[int, _Knowledge] = {}
@@ -89,7 +89,7 @@ class Coordinator:
     def learn(self) -> None:
         """Run the updates and saves that are due."""
         due = [course for course in self._courses.values() if course.update_is_due]
-        if due:
+        if due and not self._should_stop():
             started = perf_counter()
             for course in due:
                 self._is_updating = True
@@ -141,6 +141,9 @@ class Coordinator:
         if self._courses:
             for name in sorted(self._run.curriculum.behaviors - self._courses.keys()):
                 logger.warning("A lesson waited for %r, but no such behaviour appeared.", name)
+
+    def _should_stop(self) -> bool:
+        return self._is_signalled() or self._nodes.stop_requested
 
     def _admit(self, key: BehaviorKey, spec: BehaviorSpec) -> None:
         name = key.name

@@ -66,11 +66,17 @@ class Course:
         checkpoint = own or initial_checkpoint(run.settings, name)
         step = own.step if own else 0
         self.score = Scorekeeper(name, settings, step, run.reporter, lambda: run.curriculum.lessons)
-        # A measurement could choose otherwise next time, or on another learner's machine.
-        may_measure = run.settings.env_settings.seed == -1 and not run.followers
         placement, reason = choose_placement(
-            name, spec, settings, run.settings.torch_settings, run.seat.lanes, may_measure
+            name,
+            spec,
+            settings,
+            run.settings.torch_settings,
+            run.seat.lanes,
+            is_seeded=run.settings.env_settings.seed != -1,
+            learners=run.seat.peers.size,
         )
+        if self._inference:  # its buffer is never used, and may not fit this machine
+            settings = settings.replace(max_steps=0)
         blueprint = Blueprint(name, spec, settings, placement, run.seed, step)
         learner = Learner(blueprint, run.seat, self.score.statistics, run.timers)
         self.leader = Leader(learner, run.followers)
@@ -81,7 +87,7 @@ class Course:
         if own and not self._inference:
             self._saver.load_replay()
         self._next_checkpoint = next_multiple(step, settings.checkpoint_interval)
-        run.reporter.start_behavior(name, run.folder.behavior_dir(name), settings, step)
+        run.reporter.start_behavior(name, run.folder.behavior_dir(name), self.settings, step)
         logger.info("%r %s, %s.", name, placement, reason)
         self._announce(has_weights=checkpoint is not None, resumed=own is not None)
 

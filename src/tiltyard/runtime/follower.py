@@ -1,5 +1,6 @@
 """Every learner but the first. All obey one stream of commands, so none can wait for another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -50,11 +51,12 @@ class SendFingerprint:
 
 
 class Signal(Enum):
-    PING = auto()  # answered by the node's name and CPU use
+    PING = auto()  # answered by the node's name, its CPU use, and whether to stop
     DISMISS = auto()
 
 
-def follow(leader: Link, seat: Seat, node: str) -> None:
+def follow(leader: Link, seat: Seat, node: str, should_stop: Callable[[], bool]) -> None:
+    """A request to stop is passed on to the first learner, which saves and dismisses all."""
     learners: dict[str, Learner] = {}
     cpu = CpuMeter()
     while (command := leader.receive()) is not Signal.DISMISS:
@@ -79,4 +81,4 @@ def follow(leader: Link, seat: Seat, node: str) -> None:
             case SendFingerprint(behavior):
                 leader.send(learners[behavior].fingerprint())
             case Signal.PING:
-                leader.send((node, cpu.read()))
+                leader.send((node, cpu.read(), should_stop()))

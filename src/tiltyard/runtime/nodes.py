@@ -14,6 +14,7 @@ _SECONDS_BETWEEN_PINGS = 2.0
 class Nodes:
     def __init__(self, own_name: str, followers: Sequence[Link]) -> None:
         self.cpu: dict[str, float] = {own_name: 0.0}  # the share of its processor time in use
+        self.stop_requested = False  # by a signal to another learner
         self._own_name = own_name
         self._meter = CpuMeter()
         self._followers = followers
@@ -38,9 +39,13 @@ class Nodes:
         self._pinged = monotonic()
         for link in self._followers:
             link.send(Signal.PING)
-        loads = [(self._own_name, self._meter.read()), *(f.receive() for f in self._followers)]
-        self.cpu.update(loads)
-        self._learners = Counter(node for node, _ in loads)
+        self.cpu[self._own_name] = self._meter.read()
+        self._learners = Counter([self._own_name])
+        for link in self._followers:
+            node, cpu, wants_to_stop = link.receive()
+            self.cpu[node] = cpu
+            self._learners[node] += 1
+            self.stop_requested |= wants_to_stop
 
     def summary(self) -> list[str]:
         """A line for each node, about the time since the last call. None for a single machine."""

@@ -37,7 +37,8 @@ def choose_placement(
     settings: BehaviorSettings,
     torch_settings: TorchSettings,
     lanes: Lanes,
-    may_measure: bool,
+    is_seeded: bool,
+    learners: int,
 ) -> tuple[Placement, str]:
     """Also returns the reason, in words."""
     dense = is_dense(spec.observations, settings.network_settings)
@@ -51,10 +52,12 @@ def choose_placement(
     if named:
         acting = named if _acts_on_gpu(spec, settings) else "cpu"
         return replace(on_cpu, learning=named, acting=acting), "as asked"
+    if learners > 1:
+        return on_cpu, "as several learners take GPUs only with --multi-gpu or --torch-device"
     gpu = best_gpu()
     if gpu is None:
         return on_cpu, "as there is no GPU"
-    if not may_measure:
+    if is_seeded:  # a measurement could choose otherwise next time
         learning = (
             gpu if not dense or _dense_work(spec, settings) > _DENSE_WORK_FOR_A_GPU else "cpu"
         )
@@ -92,10 +95,10 @@ def _measure(blueprint: Blueprint, lanes: Lanes) -> tuple[float, float]:
     settings, hyper, step = blueprint.settings, blueprint.settings.hyperparameters, 0
     rounds = _WARM_UPS + _TRIALS
     if isinstance(hyper, SACSettings):
-        hyper = hyper.replace(buffer_size=hyper.batch_size)
         step = math.ceil(hyper.buffer_init_steps + (rounds + 1) * hyper.steps_per_update)
     else:
         hyper = hyper.replace(num_epoch=rounds)
+    hyper = hyper.replace(buffer_size=hyper.batch_size)
     blueprint = replace(blueprint, settings=settings.replace(hyperparameters=hyper))
     learner = Learner(blueprint, Seat(Alone(), lanes), Statistics(), Timers())
     algorithm, setup = learner.algorithm, learner.setup

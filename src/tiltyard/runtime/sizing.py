@@ -4,6 +4,7 @@ import logging
 
 import psutil
 
+from tiltyard.algorithms.ppo import buffer_capacity
 from tiltyard.algorithms.sac import replay_capacity
 from tiltyard.backends.policy import PolicyPlan
 from tiltyard.errors import TrainingError
@@ -58,22 +59,25 @@ def _stride(settings: BehaviorSettings, collectors: int) -> int:
 def require_memory(
     name: str, spec: BehaviorSpec, settings: BehaviorSettings, machines: int
 ) -> None:
-    hyper = settings.hyperparameters
-    if isinstance(hyper, SACSettings):
-        rows = min(replay_capacity(settings), settings.max_steps)
-    else:
-        rows = min(hyper.buffer_size, settings.max_steps)
-    rows //= machines
+    is_sac = isinstance(settings.hyperparameters, SACSettings)
+    rows = (replay_capacity if is_sac else buffer_capacity)(settings) // machines
     row_bytes = Buffer.row_bytes(row_type(spec, settings.network_settings))
     needed, total = rows * row_bytes, total_memory()
+    peak = needed + min(open_limit(settings), settings.max_steps) * row_bytes
     facts = f"The buffer of {name!r} needs {needed / 1e9:,.1f} GB for {rows:,} steps"
     cure = "Lower buffer_size, or make the observations smaller"
     if any(len(sensor.shape) == 3 and not sensor.is_uint8 for sensor in spec.observations):
         cure += " (an image with PNG compression takes a quarter of the room)"
     if needed > total:
         raise TrainingError(f"{facts}, but this machine has {total / 1e9:,.1f} GB. {cure}.")
-    if needed > (free := psutil.virtual_memory().available):
-        logger.warning("%s, and only %.1f GB is free now. %s.", facts, free / 1e9, cure)
+    if peak > (free := psutil.virtual_memory().available):
+        logger.warning(
+            "%s, and up to %.1f GB with open trajectories, but only %.1f GB is free. %s.",
+            facts,
+            peak / 1e9,
+            free / 1e9,
+            cure,
+        )
 
 
 def crowding(name: str, agents: int, settings: BehaviorSettings) -> str | None:

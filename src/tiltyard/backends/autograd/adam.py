@@ -21,6 +21,10 @@ class TorchAdam:
         norm = gradient.dot(gradient).sqrt()
         unusable = norm.isfinite().logical_not().float()
         self._skipped += unusable
+        if model.device.type == "mps" and unusable:  # some releases ignore found_inf there
+            return
+        if self._max_norm:
+            gradient /= (norm / self._max_norm).clamp(min=1)
         adam(
             [model.flat.values],
             [gradient],
@@ -29,7 +33,6 @@ class TorchAdam:
             [],
             [model.adam_steps],
             fused=True,
-            grad_scale=(norm / self._max_norm).clamp(min=1) if self._max_norm else None,
             found_inf=unusable,
             amsgrad=False,
             beta1=BETAS[0],

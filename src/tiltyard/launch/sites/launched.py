@@ -48,6 +48,8 @@ class LaunchedSite:
         else:
             self.collectors = collector_count(env, cores)
         self._rank = rank
+        # With --gpus-per-task, Slurm shows each rank only its own GPU.
+        self.local_rank = 0 if "SLURM_GPUS_PER_TASK" in os.environ else rank.local_rank
         self.node = _own_address(rank)
         store = _store(rank)
         self._learners, self._hosts = (
@@ -61,16 +63,16 @@ class LaunchedSite:
 
         return HostedCrew(plans, make_hosts, should_stop)
 
-    def start_learners(self) -> AbstractContextManager[Group]:
+    def start_learners(self, should_stop: Callable[[], bool]) -> AbstractContextManager[Group]:
         return nullcontext(self._learners)
 
-    def follow(self) -> None:
+    def follow(self, should_stop: Callable[[], bool]) -> None:
         """The whole life of any rank but the first."""
         link = GroupLink(self._hosts, 0, _FOR_EVER)
         hosting = threading.Thread(target=_host, args=(link, self.node), daemon=True)
         hosting.start()
         try:
-            run_follower(self._learners, self.threads, self._rank.local_rank, self.node)
+            run_follower(self._learners, self.threads, self.local_rank, self.node, should_stop)
         finally:
             hosting.join(_CLOSING_SECONDS)
 

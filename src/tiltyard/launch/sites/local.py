@@ -1,7 +1,6 @@
 """Everything on this machine."""
 
 import multiprocessing
-import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from tiltyard.launch.crew import HostedCrew
 from tiltyard.launch.host import LocalHost
 from tiltyard.launch.inline import InlineCrew
 from tiltyard.launch.pools import PoolPlan, collector_count
+from tiltyard.launch.stopping import StopRequest
 from tiltyard.launch.worker import end_with_parent
 from tiltyard.runtime.machine import usable_cores
 from tiltyard.settings.run import RunSettings
@@ -23,9 +23,12 @@ if TYPE_CHECKING:
     from tiltyard.launch.group import Group
     from tiltyard.runtime.loop import Crew
 
+_LOOPBACK = "127.0.0.1"
+
 
 class LocalSite:
     node = ""
+    local_rank = 0
     restarts_learners = False
 
     def __init__(self, settings: RunSettings) -> None:
@@ -41,7 +44,7 @@ class LocalSite:
         return HostedCrew(plans, lambda deliver: [LocalHost(deliver)], should_stop)
 
     @contextmanager
-    def start_learners(self) -> Iterator["Group | None"]:
+    def start_learners(self, should_stop: Callable[[], bool]) -> Iterator["Group | None"]:
         if self._learners == 1:
             yield None
             return
@@ -56,8 +59,25 @@ class LocalSite:
             ]
             for process in processes:
                 process.start()
+
+            def look_around() -> None:
+                if should_stop():
+                    raise KeyboardInterrupt
+                for rank, process in enumerate(processes, 1):
+                    if process.exitcode is not None:
+                        raise LearnerLostError(
+                            f"Learner {rank} ended with status {process.exitcode} while starting. "
+                            "Check that the machine has memory for it, or lower --num-learners."
+                        )
+
             try:
-                yield _meet(meeting, 0, self._learners)
+                from torch.distributed import FileStore
+
+                from tiltyard.launch.group import Group, await_arrivals
+
+                store = FileStore(meeting, self._learners)
+                await_arrivals(store, len(processes), look_around)
+                yield Group(store, "learners", 0, self._learners, _LOOPBACK)
             finally:
                 deadline = monotonic() + 1
                 for process in processes:
@@ -89,22 +109,18 @@ def _learner_count(settings: RunSettings) -> int:
     return asked or gpus
 
 
-def _meet(meeting: str, rank: int, size: int) -> "Group":
-    from torch.distributed import FileStore
-
-    from tiltyard.launch.group import Group
-
-    return Group(FileStore(meeting, size), "learners", rank, size, "127.0.0.1")
-
-
 def _follow(meeting: str, rank: int, size: int, threads: int) -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):  # the first learner saves, then dismisses us
-        signal.signal(stop, signal.SIG_IGN)
     end_with_parent()
-    from tiltyard.launch.learners import run_follower
-
     try:
-        with suppress(LearnerLostError):  # the first learner tells the user
-            run_follower(_meet(meeting, rank, size), threads, rank, LocalSite.node)
+        with StopRequest() as should_stop, suppress(LearnerLostError):  # rank 0 tells the user
+            from torch.distributed import FileStore
+
+            from tiltyard.launch.group import Group, arrive
+            from tiltyard.launch.learners import run_follower
+
+            store = FileStore(meeting, size)
+            arrive(store)
+            group = Group(store, "learners", rank, size, _LOOPBACK)
+            run_follower(group, threads, rank, LocalSite.node, should_stop)
     except TiltyardError as error:
         sys.exit(f"Error in learner {rank}: {error}")

@@ -46,7 +46,7 @@ def connect(address: str) -> None:
         ) from error
 
 
-def living_nodes() -> list[Node]:
+def _living_nodes() -> list[Node]:
     described: list[dict[str, Any]] = ray.nodes()
     return [
         Node(
@@ -60,7 +60,12 @@ def living_nodes() -> list[Node]:
     ]
 
 
-def require_installed(nodes: list[Node], build: str | None) -> None:
+def checked_nodes(build: str | None, some_may_be_lost: bool) -> list[Node]:
+    """The nodes, once each is known to have tiltyard and the build.
+
+    Ray takes some seconds to notice a lost node, and lists it as alive until then.
+    """
+    nodes = _living_nodes()
     check = ray.remote(num_cpus=0, max_retries=0)(node_problem)
     answers = {
         node: check.options(
@@ -74,12 +79,16 @@ def require_installed(nodes: list[Node], build: str | None) -> None:
         try:
             problem = ray.get(answer, timeout=_SECONDS_TO_ANSWER)
         except RayError as error:
+            if some_may_be_lost:
+                nodes.remove(node)
+                continue
             problem = f"it cannot run tiltyard ({str(error).strip().splitlines()[-1]})"
         if problem:
             problems.append(f"{node.address}: {problem}")
     if problems:
         head = "Every node needs this tiltyard, and the build at the same path:"
         raise SettingsError("\n  ".join([head, *problems]))
+    return nodes
 
 
 def require_room(nodes: list[Node], bundles: list[dict[str, float]], purpose: str) -> None:
@@ -92,7 +101,7 @@ def reserve(bundles: list[dict[str, float]], purpose: str, seconds: float) -> Pl
     group = placement_group(bundles, strategy="SPREAD")
     if not group.wait(seconds):
         remove_placement_group(group)
-        raise _no_room(f"had no room for {purpose} within {seconds:.0f} s", living_nodes())
+        raise _no_room(f"had no room for {purpose} within {seconds:.0f} s", _living_nodes())
     return group
 
 

@@ -40,12 +40,14 @@ def node_problem(version: str, build: str | None) -> str | None:
 def follow_driver(driver: str, port: int, rank: int, size: int, threads: int) -> None:
     from torch.distributed import TCPStore
 
-    from tiltyard.launch.group import PATIENCE, Group
+    from tiltyard.launch.group import PATIENCE, Group, arrive
     from tiltyard.launch.learners import run_follower
 
     with suppress(LearnerLostError):  # the driver tells the user
-        group = Group(TCPStore(driver, port, timeout=PATIENCE), "learners", rank, size, own_node())
-        run_follower(group, threads, 0, own_node())  # Ray shows it only its own GPU
+        store = TCPStore(driver, port, timeout=PATIENCE)
+        arrive(store)
+        group = Group(store, "learners", rank, size, own_node())
+        run_follower(group, threads, 0, own_node(), lambda: False)  # Ray shows it only its GPU
 
 
 class HostActor:
@@ -58,7 +60,10 @@ class HostActor:
         )
 
     def start(self, index: int, plan: PoolPlan) -> None:
-        self._host.start(index, plan)
+        try:
+            self._host.start(index, plan)
+        except OSError as error:  # nobody fetches this call's result
+            self._outbox.put(pickle.dumps((index, Death(f"could not start ({error})"))))
 
     def send(self, index: int, orders: bytes) -> None:
         self._host.send(index, pickle.loads(orders))

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import ray
+from ray.exceptions import RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from torch.distributed import TCPStore
 
-from tiltyard.backends.devices import best_gpu
-from tiltyard.errors import SettingsError
+from tiltyard.errors import LearnerLostError, SettingsError, TrainingError
 from tiltyard.launch.crew import HostedCrew
-from tiltyard.launch.group import PATIENCE, Group
+from tiltyard.launch.group import PATIENCE, Group, await_arrivals
 from tiltyard.launch.pools import PLAYERS_PER_COLLECTOR, PoolPlan
 from tiltyard.launch.sites import ray_cluster
 from tiltyard.launch.sites.ray_roles import RayHost, follow_driver, own_node
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 
 class RaySite:
     restarts_learners = True
+    local_rank = 0
 
-    def __init__(self, settings: RunSettings, address: str) -> None:
+    def __init__(self, settings: RunSettings, address: str, is_restart: bool) -> None:
         env, computing = settings.env_settings, settings.torch_settings
         if env.env_path is None or env.attach:
             raise SettingsError(
@@ -40,13 +41,13 @@ class RaySite:
         self._patience = env.timeout_wait
         ray_cluster.connect(address)
         try:
-            self.node, nodes = own_node(), ray_cluster.living_nodes()
+            self.node, nodes = own_node(), ray_cluster.checked_nodes(self._build, is_restart)
             learners = settings.distributed_settings.num_learners or (
                 max(sum(node.gpus for node in nodes), 1) if computing.multi_gpu else 1
             )
             self.threads = computing.threads or (usable_cores() if learners == 1 else 1)
             self._learner: dict[str, float] = {"CPU": self.threads}
-            if (computing.named_device or best_gpu() or "").startswith("cuda"):
+            if (computing.named_device or "").startswith("cuda"):
                 self._learner["GPU"] = 1
             self._followers = learners - 1
             spare = sum(node.cpus for node in nodes) - self._followers * self.threads
@@ -54,7 +55,6 @@ class RaySite:
             bundles = [*[self._learner] * self._followers, *[{"CPU": 1.0}] * self.collectors]
             purpose = f"{self.collectors} collectors and {self._followers} further learners"
             ray_cluster.require_room(nodes, bundles, purpose)
-            ray_cluster.require_installed(nodes, self._build)
             self._reserve()
         except BaseException:
             self.close()
@@ -67,7 +67,7 @@ class RaySite:
         return HostedCrew(plans, lambda deliver: [RayHost(p, deliver) for p in places], should_stop)
 
     @contextmanager
-    def start_learners(self) -> Iterator[Group | None]:
+    def start_learners(self, should_stop: Callable[[], bool]) -> Iterator[Group | None]:
         if not self._followers:
             yield None
             return
@@ -81,8 +81,19 @@ class RaySite:
             .remote(self.node, port, rank, size, self.threads)
             for rank in range(1, size)
         ]
+
+        def look_around() -> None:
+            if should_stop():
+                raise KeyboardInterrupt
+            if ray.wait(tasks, timeout=0)[0]:
+                raise LearnerLostError("A learner ended while starting. See Ray's log of it.")
+
         try:
+            await_arrivals(store, self._followers, look_around)
             yield Group(store, "learners", 0, size, self.node)
+        except LearnerLostError:
+            _raise_own_failure(tasks)
+            raise
         finally:
             for task in ray.wait(tasks, num_returns=len(tasks), timeout=1)[1]:
                 ray.cancel(task, force=True)
@@ -96,9 +107,24 @@ class RaySite:
             gpu = {"GPU": 1.0} if "GPU" in self._learner else {}
             bundles = [{f"node:{self.node}": 0.001, **gpu}, *[self._learner] * self._followers]
             self._learner_room = ray_cluster.reserve(bundles, "the learners", self._patience)
+            if gpu:  # Ray does not tell a driver which GPU is its own
+                asking = ray.remote(lambda: ray.get_gpu_ids()[0])
+                place = _in_bundle(self._learner_room, 0)
+                self.local_rank = int(ray.get(asking.options(**place).remote()))
         self._collector_room = ray_cluster.reserve(
             [{"CPU": 1.0}] * self.collectors, "the collectors", self._patience
         )
+
+
+def _raise_own_failure(tasks: list[Any]) -> None:
+    """A learner that raised an exception would only raise it again after a restart."""
+    for task in ray.wait(tasks, num_returns=len(tasks), timeout=2)[0]:
+        try:
+            ray.get(task)
+        except RayTaskError as error:
+            raise TrainingError(f"A learner failed: {error.cause!r}") from error
+        except RayError:
+            continue  # it was killed, or lost with its node
 
 
 def _collector_count(env: EnvSettings, nodes: int, spare_cpus: int) -> int:
@@ -111,7 +137,7 @@ def _collector_count(env: EnvSettings, nodes: int, spare_cpus: int) -> int:
 def _in_bundle(group: PlacementGroup, index: int) -> dict[str, Any]:
     bundle = group.bundle_specs[index]
     return {
-        "num_cpus": bundle["CPU"],
+        "num_cpus": bundle.get("CPU", 0),
         "num_gpus": bundle.get("GPU", 0),
         "scheduling_strategy": PlacementGroupSchedulingStrategy(group, index),
     }

@@ -17,11 +17,14 @@ class Site(Protocol):
     node: str  # this machine's name in summaries; empty if it is the only one
     collectors: int
     threads: int  # of the first learner
+    local_rank: int  # which of this machine's GPUs is the first learner's
     restarts_learners: bool
 
     def start_crew(self, plans: Sequence[PoolPlan], should_stop: Callable[[], bool]) -> "Crew": ...
 
-    def start_learners(self) -> AbstractContextManager["Group | None"]:
-        """None if there are no others."""
+    def start_learners(
+        self, should_stop: Callable[[], bool]
+    ) -> AbstractContextManager["Group | None"]:
+        """None if there are no others. A stop while they start raises KeyboardInterrupt."""
 
     def close(self) -> None: ...
