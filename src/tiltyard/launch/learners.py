@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 
+from tiltyard.backends.autograd.tensors import take_cores
 from tiltyard.backends.lanes import Lanes, one_blas_thread
 from tiltyard.backends.peers import Alone, Peers
 from tiltyard.errors import LearnerLostError
@@ -14,6 +15,8 @@ from tiltyard.runtime.learner import Seat
 
 @contextmanager
 def seated(peers: Peers, threads: int, local_rank: int) -> Iterator[Seat]:
+    # Torch's idle threads would spin on other learners' cores. Its back end takes more as needed.
+    take_cores(1)
     with one_blas_thread(), closing(Lanes(threads)) as lanes:
         yield Seat(peers, lanes, local_rank)
 
