@@ -56,7 +56,8 @@ def test_a_cluster_that_cannot_hold_the_run_is_reported(results, lone_head, flag
 
 @pytest.mark.slow
 def test_three_nodes_outlive_a_lost_collector_node_and_a_lost_learner_node(results):
-    source = config(ENDLESS, {"summary_freq": 20000, "hyperparameters": {"batch_size": 256}})
+    hyper = {"batch_size": 1024, "buffer_size": 8192}
+    source = config(ENDLESS, {"summary_freq": 20000, "hyperparameters": hyper})
     with machines(3) as nodes:
         head = nodes[0]
         for node in nodes:

@@ -18,6 +18,6 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 120000
+    max_steps: 80000
     time_horizon: 64
     summary_freq: 10000

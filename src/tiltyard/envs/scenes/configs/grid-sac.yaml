@@ -20,6 +20,6 @@ behaviors:
       extrinsic:
         gamma: 0.9
         strength: 1.0
-    max_steps: 100000
+    max_steps: 50000
     time_horizon: 20
     summary_freq: 10000

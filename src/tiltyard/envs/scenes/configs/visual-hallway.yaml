@@ -4,8 +4,8 @@ behaviors:
     hyperparameters:
       batch_size: 128
       buffer_size: 1024
-      learning_rate: 0.002
-      beta: 0.01
+      learning_rate: 0.001
+      beta: 0.03
       epsilon: 0.2
       lambd: 0.95
       num_epoch: 3
@@ -22,6 +22,6 @@ behaviors:
       extrinsic:
         gamma: 0.95
         strength: 1.0
-    max_steps: 60000
+    max_steps: 35000
     time_horizon: 32
     summary_freq: 5000
