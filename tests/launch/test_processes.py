@@ -32,7 +32,8 @@ def test_two_collectors_train_one_policy(results, threaded, changes):
 
     state = results.checkpoint().state
     assert state["optimizer"]["steps"] > (1400 if changes else 2000)
-    assert state["normalizer"][0][0] == results.checkpoint().step + 1  # each step came once
+    # Each step was learnt from once, but for a last report that came after max_steps.
+    assert 30000 < state["normalizer"][0][0] - 1 <= results.checkpoint().step
     assert results.log("timers")["children"]["acting"]["is_parallel"]
 
 

@@ -42,7 +42,7 @@ class _StdoutHandler(logging.Handler):
             return
         try:
             text = _printable(self.format(record).replace("\r\n", "\n"))
-            # The stand-in has no encoding of its own.
+            # The proxy has no encoding of its own.
             terminal = getattr(stream, "rich_proxied_file", stream)
             stream.write(encodable(text, getattr(terminal, "encoding", None)) + "\n")
             stream.flush()

@@ -23,7 +23,7 @@ _FOOTER = struct.Struct("<I")  # then its data, and the data's checksum
 
 
 class EventFile:
-    """One session's events in a behaviour's folder. Methods raise OSError."""
+    """The events since one start of a run, in a behaviour's folder. Methods raise OSError."""
 
     def __init__(self, directory: Path, step: int, hyperparameters: str, resumed: bool) -> None:
         from tensorboard.compat.proto import event_pb2
@@ -51,7 +51,7 @@ class EventFile:
         )
 
     def start(self) -> None:
-        """Drop the events that this session supersedes, and begin its file."""
+        """Drop the events that this start of the run supersedes, and begin its file."""
         try:
             for old in self._path.parent.glob(f"{_PREFIX}*"):
                 if self._resumed:

@@ -29,7 +29,7 @@ class StatsTable:
         self._unwritten: deque[_Row] = deque(maxlen=_MOST_UNWRITTEN_ROWS)
 
     def start(self) -> None:
-        """Drop the rows that this session supersedes."""
+        """Drop the rows that this start of the run supersedes."""
         if self._path.exists():
             self._rewrite()
 
