@@ -1,6 +1,6 @@
 """Minibatches whose sequences are spread over the learners' buffers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +62,10 @@ def whole_gradients(
         yield share > 0
 
 
-def mean_losses(sums: tuple[float, ...], parts: int, peers: Peers) -> list[float]:
-    totals = peers.total(np.array([*sums, parts]))
-    means: list[float] = (totals[:-1] / totals[-1]).tolist()
+def global_means(sums: Iterable[float], count: int, peers: Peers) -> Array:
+    """All learners' sums over all their counts."""
+    totals = peers.total(np.array([*sums, count]))
+    means: Array = totals[:-1] / totals[-1]
     return means
 
 

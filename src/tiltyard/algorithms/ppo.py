@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.minibatches import mean_losses, shuffled, whole_gradients
+from tiltyard.algorithms.minibatches import global_means, shuffled, whole_gradients
 from tiltyard.algorithms.signals import Signals
 from tiltyard.algorithms.sweep import observe, sweep
 from tiltyard.backends.models import PPOModel
@@ -87,7 +87,7 @@ class PPO:
         buffer.clear()
         self._chain_starts.clear()
         self._counted = 0
-        losses = PPOLosses(*mean_losses(self._backend.take_losses(), parts, peers))
+        losses = PPOLosses(*global_means(self._backend.take_losses(), parts, peers))
         add = self._setup.statistics.add
         add(tags.POLICY_LOSS, losses.policy)
         add(tags.VALUE_LOSS, losses.value)
@@ -123,9 +123,7 @@ class PPO:
         """Over all learners' steps, without the rows that only close a trajectory."""
         steps, _ = self.buffer.unroll(self.buffer.sequence_starts())
         sums = columns[steps].sum(axis=0, dtype=np.float64)
-        totals = self._setup.peers.total(np.append(sums, len(steps)))
-        means: Array = totals[:-1] / totals[-1]
-        return means
+        return global_means(sums, len(steps), self._setup.peers)
 
     def _values(self) -> Array:
         # The critic has not changed since the last update, so one late pass does for all rows.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.minibatches import mean_losses, sampled, whole_gradients
+from tiltyard.algorithms.minibatches import global_means, sampled, whole_gradients
 from tiltyard.algorithms.signals import Signals
 from tiltyard.algorithms.sweep import observe, sweep
 from tiltyard.backends.models import SACModel
@@ -93,7 +93,9 @@ class SAC:
             self._gradient_steps += 1
             parts += took_part
             yield
-        self._report(SACLosses(*mean_losses(self._backend.take_losses(), parts, setup.peers)), rate)
+        self._report(
+            SACLosses(*global_means(self._backend.take_losses(), parts, setup.peers)), rate
+        )
 
     def _earned(self, step: int) -> int:
         return int(max(step - self._hyper.buffer_init_steps, 0) / self._hyper.steps_per_update)
