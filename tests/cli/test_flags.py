@@ -4,11 +4,11 @@ from tiltyard.cli.flags import parse
 
 
 def typed(*words):
-    return parse(["train", *words]).overrides
+    return parse("train", words).overrides
 
 
 def test_only_typed_flags_override_the_file():
-    arguments = parse(["train", "--force", "ball.yaml", "--seed", "-1", "--env=My Game"])
+    arguments = parse("train", ["--force", "ball.yaml", "--seed", "-1", "--env=My Game"])
 
     assert arguments.config == "ball.yaml"
     assert arguments.overrides == {"force": True, "seed": "-1", "env_path": "My Game"}
@@ -67,7 +67,9 @@ def test_the_framework_flags_only_warn(caplog):
 
 def test_our_own_flags_reach_their_settings():
     line = "train --editor-port 6000 --num-collectors 2 --listen 127.0.0.1 --attach 3 --xvfb"
-    settings = parse([*line.split(), "--image-order=HWC", "--backend=torch"]).settings()
+    settings = parse(
+        "train", [*line.split()[1:], "--image-order=HWC", "--backend=torch"]
+    ).settings()
 
     env = settings.env_settings
     assert (env.editor_port, env.num_collectors, env.attach) == (6000, 2, 3)
@@ -85,7 +87,7 @@ def test_our_own_flags_reach_their_settings():
     ],
 )
 def test_a_scene_and_its_bundled_config_imply_each_other(line, trainer, game):
-    settings = parse(["train", *line.split()]).settings()
+    settings = parse("train", line.split()).settings()
 
     [behavior] = settings.behaviors_by_place.values()
     assert (behavior.trainer_type, settings.env_settings.env_path) == (trainer, game)

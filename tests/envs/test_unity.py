@@ -13,8 +13,8 @@ from tests.support.builds import ROOT, is_running, wait_until
 from tests.support.scripted import picture
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.errors import GameError
+from tiltyard.settings.game import EngineSettings
 from tiltyard.settings.parameters import ConstantSampler, UniformSampler
-from tiltyard.settings.run import EngineSettings
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import EnvRestart
 

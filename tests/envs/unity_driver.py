@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support.builds import make_build, read_report
 from tiltyard.envs.unity import UnityPool
-from tiltyard.settings.run import EngineSettings, EnvSettings
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.steps import Actions, EnvStep
 
 SEED = 100

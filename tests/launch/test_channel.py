@@ -8,7 +8,7 @@ import pytest
 from tiltyard.launch.channel import Channel
 from tiltyard.launch.pools import collector_count
 from tiltyard.launch.stopping import StopRequest
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 
 
 @pytest.mark.parametrize("has_room", [True, False])

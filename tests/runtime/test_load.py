@@ -2,7 +2,7 @@ import pytest
 
 from tiltyard.metrics.progress import Load
 from tiltyard.runtime.load import Situation, advise
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 
 
 @pytest.mark.parametrize(

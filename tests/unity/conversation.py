@@ -1,7 +1,7 @@
 """A codec that is fed by the test player's wire code."""
 
 from tests.support import wire
-from tiltyard.settings.run import ImageOrder
+from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import BehaviorKey
 from tiltyard.unity.codec import Codec
 from tiltyard.unity.messages import parse_request

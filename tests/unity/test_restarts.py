@@ -1,6 +1,6 @@
 import pytest
 
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 from tiltyard.unity.restarts import RestartBudget
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support import wire
 from tiltyard.errors import GameError, SettingsError
+from tiltyard.settings.game import EngineSettings
 from tiltyard.settings.parameters import (
     ConstantSampler,
     GaussianSampler,
     MultiRangeSampler,
     UniformSampler,
 )
-from tiltyard.settings.run import EngineSettings
 from tiltyard.steps import Aggregation
 from tiltyard.unity import replies
 from tiltyard.unity.side_channels import engine_frames, parameter_frames, read_statistics

@@ -1,16 +1,15 @@
-"""`tiltyard check`. Warnings go to stderr, so that stdout holds only the result."""
+"""`tiltyard check`."""
 
 import json
 import logging
 import os
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tiltyard.cli.arguments import Arguments
+from tiltyard.cli.flags import parse
+from tiltyard.cli.output import show, warn_on_stderr
 from tiltyard.envs.scenes.catalog import SCENES
 from tiltyard.errors import SettingsError
-from tiltyard.metrics.console import encodable
 from tiltyard.settings.problems import printable
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path
@@ -21,11 +20,9 @@ logger = logging.getLogger(__name__)
 _BUILD_EXTENSIONS = ("", ".x86_64", ".x86", ".exe", ".app")
 
 
-def start_logging(debug: bool) -> None:
-    logging.basicConfig(stream=sys.stderr, format="Warning: %(message)s", force=True)
-
-
-def run(settings: RunSettings, arguments: Arguments) -> None:
+def run(words: Sequence[str]) -> None:
+    arguments = parse("check", words)
+    settings = arguments.logged_settings(warn_on_stderr)
     if (scene := settings.env_settings.scene) not in (None, *SCENES):
         raise SettingsError(f"There is no scene {scene!r}. Choose one of: {', '.join(SCENES)}.")
     try:
@@ -35,11 +32,7 @@ def run(settings: RunSettings, arguments: Arguments) -> None:
     # Only warnings: a config is often checked on another machine than the one that trains.
     for place, path in _missing_files(settings):
         logger.warning("%s: %s does not exist here.", place, printable(str(path)))
-    result = json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings)
-    try:
-        print(encodable(result, sys.stdout.encoding), flush=True)
-    except BrokenPipeError:  # as from `| head`; Python would complain again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    show(json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings))
 
 
 def _summary(settings: RunSettings) -> str:

@@ -1,11 +1,12 @@
-"""The commands and their flags: all those of mlagents-learn, and our own."""
+"""The flags of settings: all those of mlagents-learn, and our own."""
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from tiltyard import __version__
 from tiltyard.cli.arguments import Arguments
+from tiltyard.cli.commands import parser_of
 from tiltyard.settings.overrides import EVERY_BEHAVIOR, OVERRIDABLE, flag_of
 
 # Scripts shorten these, so a prefix is looked up here first. Never add one of our flags.
@@ -26,7 +27,6 @@ _OLD_FLAGS = {
     "--slow": "use --time-scale=1",
     "--worker-id": "use --base-port, or leave it out to get free ports",
     "--docker-target-name": "give the full paths of the config, --env and --results-dir",
-    "--num-runs": "start one command for each run, with its own --run-id",
     "--version": "use `tiltyard --version`",
 }
 _FRAMEWORKS = ("--torch", "--tensorflow")
@@ -39,52 +39,43 @@ _GROUPS = {
     "distributed_settings": "several learners and machines",
     EVERY_BEHAVIOR: "every behaviour",
 }
-_COMMANDS = {
-    "train": "Train the behaviours of a Unity game or a built-in scene.",
-    "check": "Check a config and flags, without starting anything.",
-}
 
 
-def parse(argv: Sequence[str]) -> Arguments:
-    parser = argparse.ArgumentParser(
-        prog="tiltyard", description="A fast trainer for Unity ML-Agents games."
-    )
-    parser.add_argument("--version", action="version", version=f"tiltyard {__version__}")
-    subparsers = parser.add_subparsers(dest="command", required=True)
-    commands = {name: subparsers.add_parser(name, help=text) for name, text in _COMMANDS.items()}
-    for name, command in commands.items():
-        _add_flags(command, name)
-    name, *words = argv or ["--help"]
-    if name not in commands:
-        if name.lower().endswith((".yaml", ".yml", ".json")):
-            parser.error(f"name the command first: tiltyard train {name} ...")
-        name = parser.parse_args(argv).command
-    words, env_args = _spell_out(words, commands[name])
-    typed = vars(commands[name].parse_args(words))
-    if env_args is not None:
-        typed["env_args"] = env_args
-    for flag in typed.get("frameworks", ()):
-        logging.getLogger(__name__).warning("%s has no effect: training always uses PyTorch.", flag)
-    overrides = {key: value for key, value in typed.items() if key in OVERRIDABLE}
-    return Arguments(name, typed["config"], overrides, json="json" in typed)
-
-
-def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
-    parser.description = _COMMANDS[command]
+def parse(command: str, words: Sequence[str]) -> Arguments:
+    """The line of `train` or `check`."""
+    parser = parser_of(command)
     parser.usage = "%(prog)s [CONFIG] [flags]"
     parser.epilog = "A flag beats the config. A flag may be shortened to any unambiguous prefix."
     parser.add_argument(
         "config", nargs="?", metavar="CONFIG", help="A YAML file, or scene:NAME for a bundled one."
     )
-    parser.argument_default = argparse.SUPPRESS  # so that only typed flags beat the file
+    parser.argument_default = argparse.SUPPRESS
     if command == "check":
         parser.add_argument("--json", action="store_true", help="Print the resolved settings.")
     for flag in _FRAMEWORKS:
         parser.add_argument(
             flag, dest="frameworks", action="append_const", const=flag, help=argparse.SUPPRESS
         )
+    add_setting_flags(parser, OVERRIDABLE)
+    spelled, env_args = _spell_out(list(words), parser)
+    typed = vars(parser.parse_args(spelled))
+    if env_args is not None:
+        typed["env_args"] = env_args
+    for flag in typed.get("frameworks", ()):
+        logging.getLogger(__name__).warning("%s has no effect: training always uses PyTorch.", flag)
+    return Arguments(typed["config"], overrides_in(typed), json="json" in typed)
+
+
+def overrides_in(typed: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in typed.items() if key in OVERRIDABLE}
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> None:
+    """A flag for each of these settings. One that is not typed is absent from the result."""
+    parser.argument_default = argparse.SUPPRESS  # so that only typed flags beat the file
     groups = {section: parser.add_argument_group(title) for section, title in _GROUPS.items()}
-    for key, (sections, field) in OVERRIDABLE.items():
+    for key in keys:
+        sections, field = OVERRIDABLE[key]
         group = groups[sections[0]] if sections else parser
         if field.annotation is bool:
             text = argparse.SUPPRESS if key in _HIDDEN_KEYS else field.description

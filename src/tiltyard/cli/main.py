@@ -1,5 +1,6 @@
 """The `tiltyard` command: its exit statuses, and how its failures are shown."""
 
+import logging
 import sys
 import traceback
 from collections.abc import Sequence
@@ -11,26 +12,17 @@ _INTERRUPTED = 130  # what shells report after Ctrl-C
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 on success, 1 on a failure and 2 on a wrong use of the command."""
-    debug = False
     try:
         # Imported here, so that a Ctrl-C during the imports is quiet too.
-        from tiltyard.cli import check, flags, train
+        from tiltyard.cli.commands import run_command
 
-        arguments = flags.parse(sys.argv[1:] if argv is None else argv)
-        debug = arguments.debug
-        command = {"train": train, "check": check}[arguments.command]
-        command.start_logging(debug)
-        settings = arguments.settings()
-        if settings.debug and not debug:
-            debug = True
-            command.start_logging(debug)
-        command.run(settings, arguments)
+        run_command(sys.argv[1:] if argv is None else argv)
     except SystemExit as leaving:  # argparse, after --help or a usage error
         return leaving.code if isinstance(leaving.code, int) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
-        _show(error, debug)
+        _show(error, logging.getLogger("tiltyard").level == logging.DEBUG)
         return 1
     return 0
 

@@ -1,16 +1,14 @@
 """`tiltyard train`."""
 
-from tiltyard.cli.arguments import Arguments
+from collections.abc import Sequence
+
+from tiltyard.cli.flags import parse
 from tiltyard.metrics.console import configure_logging
-from tiltyard.settings.run import RunSettings
 from tiltyard.settings.support import require_supported
 
 
-def start_logging(debug: bool) -> None:
-    configure_logging(debug)
-
-
-def run(settings: RunSettings, _: Arguments) -> None:
+def run(words: Sequence[str]) -> None:
+    settings = parse("train", words).logged_settings(configure_logging)
     require_supported(settings)
 
     from tiltyard.launch.training import run_training  # slow: mistakes are reported before it

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,23 +28,31 @@ class LessonChange:
     require_reset: bool
 
 
+class Standing(NamedTuple):
+    """How far one behaviour has come."""
+
+    step: int = 0
+    progress: float = 0.0  # step / max_steps
+    elo: float | None = None  # with self-play
+
+
 class _ReturnWindow:
-    """A behaviour's latest episode returns. The mean is kept ready, as it is read far oftener."""
+    """A behaviour's latest episode returns. The means are kept ready, being read far oftener."""
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self.returns: Array = np.zeros(0)
-        self.mean = 0.0
+        self.returns: Array = np.zeros((0, 2))  # own, and the group's
+        self.mean = self.group_mean = 0.0
 
     def extend(self, returns: Array) -> None:
         # One NaN would stay in the smoothed measure for ever.
-        finite = returns[np.isfinite(returns)]
+        finite = returns[np.isfinite(returns).all(axis=1)]
         if len(finite):
             self.returns = np.concatenate((self.returns, finite))[-self._size :]
-            self.mean = float(self.returns.mean())
+            self.mean, self.group_mean = self.returns.mean(axis=0).tolist()
 
     def clear(self) -> None:
-        self.returns = np.zeros(0)
+        self.returns = self.returns[:0]
 
 
 class Curriculum:
@@ -83,17 +92,17 @@ class Curriculum:
         for name in self._curricula:
             self._log_lesson(name)
 
-    def record_returns(self, behavior: str, returns: Array) -> None:
-        """Take finished episodes' sums of the agents' own rewards, oldest first."""
-        if self._open and len(returns) and behavior in self._windows:
-            self._windows[behavior].extend(returns)
+    def record_returns(self, behavior: str, own: Array, of_group: Array) -> None:
+        """Take the returns of finished episodes, oldest first."""
+        if self._open and len(own) and behavior in self._windows:
+            self._windows[behavior].extend(np.column_stack([own, of_group]))
 
-    def advance(self, progress: Mapping[str, float]) -> LessonChange | None:
-        """Move each parameter on by at most one lesson. `progress` is step / max_steps."""
+    def advance(self, standings: Mapping[str, Standing]) -> LessonChange | None:
+        """Move each parameter on by at most one lesson."""
         completed = {
             name: criteria
             for name, criteria in self._open.items()
-            if self._is_met(name, criteria, progress)
+            if self._is_met(name, criteria, standings.get(criteria.behavior, Standing()))
         }
         if not completed:
             return None
@@ -107,17 +116,17 @@ class Curriculum:
         self._open = self._open_criteria()
         return LessonChange(any(criteria.require_reset for criteria in completed.values()))
 
-    def _is_met(
-        self, name: str, criteria: CompletionCriteria, progress: Mapping[str, float]
-    ) -> bool:
+    def _is_met(self, name: str, criteria: CompletionCriteria, standing: Standing) -> bool:
         window = self._windows[criteria.behavior]
         if len(window.returns) < criteria.min_lesson_length:
             return False
         if criteria.measure is Measure.PROGRESS:
-            return progress.get(criteria.behavior, 0.0) > criteria.threshold
+            return standing.progress > criteria.threshold
+        if criteria.measure is Measure.ELO:
+            return standing.elo is not None and standing.elo > criteria.threshold
         if not len(window.returns):
             return False
-        measure = window.mean
+        measure = window.mean if criteria.measure is Measure.REWARD else window.group_mean
         if criteria.signal_smoothing:
             # Starting from zero instead would pass a negative threshold too easily.
             measure += _SMOOTHING * (self._smoothed.get(name, measure) - measure)

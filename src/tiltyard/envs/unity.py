@@ -9,8 +9,8 @@ from queue import Empty
 from tiltyard.envs.unity_env import PoolState, UnityEnv
 from tiltyard.envs.unity_games import AttachedEnv, EditorEnv, LaunchedEnv
 from tiltyard.errors import GameError, NoPlayersLeft
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import Sampler
-from tiltyard.settings.run import EngineSettings, EnvSettings
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 from tiltyard.unity.display import VirtualDisplay

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 
 from tiltyard.errors import GameError
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import Sampler
-from tiltyard.settings.run import EngineSettings, EnvSettings
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 from tiltyard.unity import replies

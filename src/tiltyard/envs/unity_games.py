@@ -5,7 +5,7 @@ import time
 
 from tiltyard.envs.unity_env import PoolState, UnityEnv
 from tiltyard.errors import GameError
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 from tiltyard.unity import checklists
 from tiltyard.unity.player import Build, Player
 from tiltyard.unity.restarts import RestartBudget

@@ -9,8 +9,8 @@ import numpy as np
 
 from tiltyard.envs.pool import EnvPool
 from tiltyard.envs.scenes.catalog import make_scene
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import Sampler
-from tiltyard.settings.run import EngineSettings, EnvSettings
 from tiltyard.steps import Actions
 
 PLAYERS_PER_COLLECTOR = 8

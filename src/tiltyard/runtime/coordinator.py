@@ -174,8 +174,8 @@ class Coordinator:
                 logger.warning("%s", warning)
 
     def _follow_curriculum(self) -> None:
-        progress = {name: course.progress for name, course in self._courses.items()}
-        if change := self._run.curriculum.advance(progress):
+        standings = {name: course.standing for name, course in self._courses.items()}
+        if change := self._run.curriculum.advance(standings):
             self._has_changed_lesson = True
             for known in self._knowledge.values():
                 known.owes_parameters = True

@@ -11,7 +11,7 @@ import numpy as np
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import initial_checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
-from tiltyard.curriculum.lessons import Curriculum
+from tiltyard.curriculum.lessons import Curriculum, Standing
 from tiltyard.experience.rollout import Rollout
 from tiltyard.metrics import timers
 from tiltyard.metrics.reporter import Reporter
@@ -100,8 +100,8 @@ class Course:
         return not self._inference and not self.is_finished
 
     @property
-    def progress(self) -> float:
-        return self.score.step / max(self.settings.max_steps, 1)
+    def standing(self) -> Standing:
+        return Standing(self.score.step, self.score.step / max(self.settings.max_steps, 1))
 
     def quota(self) -> int:
         """Steps until something is due."""
@@ -143,7 +143,10 @@ class Course:
     def _absorb(self, rollout: Rollout) -> None:
         training = self.is_training
         self.score.count(rollout, training)
-        self._run.curriculum.record_returns(self._name, rollout.episodes["episode_reward"])
+        episodes = rollout.episodes
+        self._run.curriculum.record_returns(
+            self._name, episodes["episode_reward"], episodes["episode_group_reward"]
+        )
         if training:
             self.leader.absorb(rollout)
         if not self._has_noted_groups and rollout.trajectories["episode_group_reward"].any():

@@ -6,7 +6,7 @@ from time import perf_counter
 from tiltyard.metrics import timers
 from tiltyard.metrics.progress import Load
 from tiltyard.runtime.messages import Report
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 
 
 class LoadMeter:

@@ -50,6 +50,9 @@ class BehaviorSettings(Section):
     max_steps: Int = Field(
         default=500000, ge=0, description="Steps to train; the length of schedules."
     )
+    stop_at_reward: Float | None = Field(
+        default=None, description="Stop once the last 100 episodes have this mean return."
+    )
     time_horizon: Int = Field(
         default=64, gt=0, description="The longest piece of one agent's episode."
     )

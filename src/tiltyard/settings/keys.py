@@ -4,6 +4,7 @@ import difflib
 
 from tiltyard.settings.behavior import BehaviorSettings, CloningSettings, SelfPlaySettings
 from tiltyard.settings.computing import DistributedSettings, TorchSettings
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.hyperparameters import HYPERPARAMETERS
 from tiltyard.settings.network import MemorySettings, NetworkSettings
 from tiltyard.settings.parameters import (
@@ -21,12 +22,7 @@ from tiltyard.settings.rewards import (
     RewardSignals,
     RNDSignal,
 )
-from tiltyard.settings.run import (
-    CheckpointSettings,
-    EngineSettings,
-    EnvSettings,
-    RunSettings,
-)
+from tiltyard.settings.run import CheckpointSettings, RunSettings
 from tiltyard.settings.section import Section
 
 TOP = "the top level"

@@ -8,15 +8,11 @@ from pydantic.fields import FieldInfo
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import DistributedSettings, TorchSettings
+from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.keys import closest
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.settings.problems import KeyPath, Report
-from tiltyard.settings.run import (
-    CheckpointSettings,
-    EngineSettings,
-    EnvSettings,
-    RunSettings,
-)
+from tiltyard.settings.run import CheckpointSettings, RunSettings
 from tiltyard.settings.section import Section
 
 EVERY_BEHAVIOR = "behaviors"
@@ -42,7 +38,10 @@ OVERRIDABLE: dict[str, tuple[tuple[str, ...], FieldInfo]] = {
         for section, model in _RUN_SECTIONS.items()
         for key, field in model.model_fields.items()
     },
-    "max_steps": ((EVERY_BEHAVIOR,), BehaviorSettings.model_fields["max_steps"]),
+    **{
+        key: ((EVERY_BEHAVIOR,), BehaviorSettings.model_fields[key])
+        for key in ("max_steps", "stop_at_reward")
+    },
     "deterministic": (
         (EVERY_BEHAVIOR, "network_settings"),
         NetworkSettings.model_fields["deterministic"],

@@ -118,6 +118,8 @@ def _write_sampler(sampler: Sampler) -> dict[str, Any]:
 class Measure(Choice):
     REWARD = "reward"
     PROGRESS = "progress"
+    GROUP_REWARD = "group_reward"
+    ELO = "elo"
 
 
 class CompletionCriteria(Section):
@@ -125,7 +127,9 @@ class CompletionCriteria(Section):
         description="The behaviour whose results count."
     )
     measure: Measure = Field(default=Measure.REWARD, description="What must exceed the threshold.")
-    threshold: Float = Field(default=0.0, description="A mean reward, or a share of max_steps.")
+    threshold: Float = Field(
+        default=0.0, description="A mean reward, a share of max_steps, or a rating."
+    )
     min_lesson_length: Int = Field(default=0, ge=0, description="Finished episodes needed first.")
     signal_smoothing: bool = Field(default=True, description="Smooth the reward measure.")
     require_reset: bool = Field(default=False, description="Reset the game when this lesson ends.")

@@ -7,7 +7,7 @@ from operator import attrgetter
 import numpy as np
 
 from tiltyard.errors import GameError
-from tiltyard.settings.run import ImageOrder
+from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import ActionSpec, Array, BehaviorKey, BehaviorSpec
 from tiltyard.steps import Step
 from tiltyard.unity.messages import SPACE_CONTINUOUS, Message

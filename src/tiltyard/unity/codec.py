@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from tiltyard.errors import GameError
-from tiltyard.settings.run import ImageOrder
+from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import ActionSpec, BehaviorKey
 from tiltyard.steps import Actions, GameStatistic, Step
 from tiltyard.unity import replies

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiltyard.errors import GameError
-from tiltyard.settings.run import EngineSettings
+from tiltyard.settings.game import EngineSettings
 from tiltyard.unity.tether import Tethered
 
 _TAIL_LINES = 15

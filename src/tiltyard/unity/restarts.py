@@ -1,6 +1,6 @@
 """When a failed player may be started again."""
 
-from tiltyard.settings.run import EnvSettings
+from tiltyard.settings.game import EnvSettings
 
 
 class RestartBudget:

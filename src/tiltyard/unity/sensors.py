@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tiltyard.errors import GameError
-from tiltyard.settings.run import ImageOrder
+from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import Array, ObservationKind, ObservationSpec
 from tiltyard.unity.messages import (
     COMPRESSION_NONE,

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from uuid import UUID
 
 from tiltyard.errors import GameError, SettingsError
+from tiltyard.settings.game import EngineSettings
 from tiltyard.settings.parameters import ConstantSampler, GaussianSampler, Sampler, UniformSampler
-from tiltyard.settings.run import EngineSettings
 from tiltyard.steps import Aggregation, GameStatistic
 
 _ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le

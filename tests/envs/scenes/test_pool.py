@@ -3,8 +3,8 @@ import numpy as np
 from tests.envs.scenes.play import continuous, discrete, seen
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.envs.scenes.pool import ScenePool
+from tiltyard.settings.game import EnvSettings
 from tiltyard.settings.parameters import ConstantSampler
-from tiltyard.settings.run import EnvSettings
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import EnvRestart, EnvStep
 

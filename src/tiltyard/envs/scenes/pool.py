@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Mapping
 
 from tiltyard.envs.scenes.catalog import make_scene
+from tiltyard.settings.game import EnvSettings
 from tiltyard.settings.parameters import Sampler
-from tiltyard.settings.run import EnvSettings
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 

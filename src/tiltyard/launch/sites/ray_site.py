@@ -19,7 +19,8 @@ from tiltyard.launch.pools import PLAYERS_PER_COLLECTOR, PoolPlan
 from tiltyard.launch.sites import ray_cluster
 from tiltyard.launch.sites.ray_roles import RayHost, follow_driver, own_node
 from tiltyard.runtime.machine import usable_cores
-from tiltyard.settings.run import EnvSettings, RunSettings
+from tiltyard.settings.game import EnvSettings
+from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path
 
 if TYPE_CHECKING:

@@ -1,0 +1,117 @@
+"""`env_settings` and `engine_settings`: which game is played, and how it is run."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_validator
+
+from tiltyard.settings.section import Choice, Float, Int, Section, Text
+
+SCENE_PREFIX = "scene:"
+_INT32 = 2**31
+
+
+class ImageOrder(Choice):
+    """How the floats of an uncompressed image are laid out."""
+
+    AUTO = "auto"
+    CHW = "chw"
+    HWC = "hwc"
+
+
+class EnvSettings(Section):
+    env_path: Text | None = Field(
+        default=None, description="A player build, or scene:NAME. Without it, wait for the Editor."
+    )
+    env_args: tuple[Text, ...] | None = Field(default=None, description="Arguments for the player.")
+    base_port: Int = Field(
+        default=5005,
+        gt=0,
+        lt=65536,
+        description="The first port for players. Without it, free ports.",
+    )
+    editor_port: Int = Field(
+        default=5004, gt=0, lt=65536, description="The port that the Editor calls."
+    )
+    num_envs: Int = Field(default=1, gt=0, description="Players to start.")
+    num_areas: Int = Field(default=1, gt=0, lt=_INT32, description="Training areas in each player.")
+    num_collectors: PositiveInt | Literal["auto"] = Field(
+        default="auto", description="Processes that share the players among them, or auto."
+    )
+    timeout_wait: Int = Field(default=60, gt=0, description="Seconds to wait for a player.")
+    seed: Int = Field(default=-1, ge=-1, lt=_INT32, description="The run's seed; -1 draws one.")
+    max_lifetime_restarts: Int = Field(
+        default=10, ge=-1, description="Restarts before a player is retired; -1 is no limit."
+    )
+    restarts_rate_limit_n: Int = Field(
+        default=1,
+        ge=-1,
+        description="Restarts of a player in one period before a pause; -1 is no limit.",
+    )
+    restarts_rate_limit_period_s: Int = Field(
+        default=60, ge=0, description="That period, in seconds."
+    )
+    listen: Text | None = Field(
+        default=None, description="The address to accept players on. Without it, this machine only."
+    )
+    attach: Int = Field(
+        default=0, ge=0, description="Players that you start yourself, to wait for."
+    )
+    xvfb: bool = Field(default=False, description="Give the players a virtual display (Linux).")
+    image_order: ImageOrder = Field(
+        default=ImageOrder.AUTO, description="The layout of uncompressed images: auto, chw or hwc."
+    )
+
+    @field_validator("num_collectors", mode="before")
+    @classmethod
+    def _count_or_auto(cls, value: Any) -> int | str:
+        if str(value).strip().lower() == "auto":
+            return "auto"
+        count: int = TypeAdapter(Int).validate_python(value)
+        if count < 1:
+            raise ValueError("give a number above 0, or auto")
+        return count
+
+    @model_validator(mode="after")
+    def _players_need_a_build(self) -> Self:
+        if self.num_envs > 1 and self.env_path is None:
+            raise ValueError(
+                "num_envs is above 1, but there is only one Editor; name a build with --env, "
+                "or use --attach for players that you start yourself"
+            )
+        if self.attach and self.scene:
+            raise ValueError("attach is for Unity players; leave it out with a built-in scene")
+        return self
+
+    @property
+    def fixed_ports(self) -> bool:
+        return "base_port" in self.model_fields_set
+
+    @property
+    def scene(self) -> str | None:
+        """The name of the built-in scene, if that is the game."""
+        path = self.env_path or ""
+        return path.removeprefix(SCENE_PREFIX) if path.startswith(SCENE_PREFIX) else None
+
+    @property
+    def uses_editor(self) -> bool:
+        return self.env_path is None and not self.attach
+
+    @property
+    def environments(self) -> int:
+        """Ids below num_envs are started by us, if there is a build. The rest are attached."""
+        return max((self.num_envs if self.env_path else 0) + self.attach, 1)
+
+
+class EngineSettings(Section):
+    width: Int = Field(default=84, ge=-1, lt=_INT32, description="The player's window width.")
+    height: Int = Field(default=84, ge=-1, lt=_INT32, description="The player's window height.")
+    quality_level: Int = Field(default=5, ge=-1, lt=_INT32, description="Unity's quality level.")
+    time_scale: Float = Field(
+        default=20.0, ge=0, lt=_INT32, description="The speed of the simulation."
+    )
+    target_frame_rate: Int = Field(default=-1, ge=-1, lt=_INT32, description="A cap; -1 is none.")
+    capture_frame_rate: Int = Field(
+        default=60, ge=-1, lt=_INT32, description="The fixed frame time, as a rate."
+    )
+    no_graphics: bool = Field(default=False, description="Run the players without rendering.")
+    no_graphics_monitor: bool = Field(default=False, description="The same, for all but the first.")
