@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_val
 from tiltyard.settings.section import Choice, Float, Int, Section, Text
 
 SCENE_PREFIX = "scene:"
+FOREIGN_PREFIXES = ("gym:", "pettingzoo:", "python:")
 _INT32 = 2**31
 
 
@@ -20,9 +21,13 @@ class ImageOrder(Choice):
 
 class EnvSettings(Section):
     env_path: Text | None = Field(
-        default=None, description="A player build, or scene:NAME. Without it, wait for the Editor."
+        default=None,
+        description="A player build, scene:NAME, gym:ID, pettingzoo:MODULE or "
+        "python:MODULE:FACTORY. Without it, wait for the Editor.",
     )
-    env_args: tuple[Text, ...] | None = Field(default=None, description="Arguments for the player.")
+    env_args: tuple[Text, ...] | None = Field(
+        default=None, description="Arguments for the player; key=value for other environments."
+    )
     base_port: Int = Field(
         default=5005,
         gt=0,
@@ -78,8 +83,8 @@ class EnvSettings(Section):
                 "num_envs is above 1, but there is only one Editor; name a build with --env, "
                 "or use --attach for players that you start yourself"
             )
-        if self.attach and self.scene:
-            raise ValueError("attach is for Unity players; leave it out with a built-in scene")
+        if self.attach and not self.is_unity:
+            raise ValueError(f"attach is for Unity players; leave it out with {self.env_path}")
         return self
 
     @property
@@ -91,6 +96,15 @@ class EnvSettings(Section):
         """The name of the built-in scene, if that is the game."""
         path = self.env_path or ""
         return path.removeprefix(SCENE_PREFIX) if path.startswith(SCENE_PREFIX) else None
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the game is a Gymnasium or PettingZoo environment."""
+        return (self.env_path or "").startswith(FOREIGN_PREFIXES)
+
+    @property
+    def is_unity(self) -> bool:
+        return self.scene is None and not self.is_foreign
 
     @property
     def uses_editor(self) -> bool:
