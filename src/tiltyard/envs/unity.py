@@ -13,6 +13,7 @@ from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import Sampler
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
+from tiltyard.unity.channels import ChannelFactory
 from tiltyard.unity.display import VirtualDisplay
 from tiltyard.unity.executable import find_executable
 from tiltyard.unity.player import Build
@@ -33,8 +34,11 @@ class UnityPool:
         log_dir: Path,
         parameters: Mapping[str, Sampler],
         has_stepped: bool = False,  # the game is known to work, so a failure is only a player's
+        side_channels: ChannelFactory | None = None,
     ) -> None:
-        self._state = PoolState(env, engine, seed, dict(parameters), has_stepped=has_stepped)
+        self._state = PoolState(
+            env, engine, seed, dict(parameters), side_channels, has_stepped=has_stepped
+        )
         self._envs: dict[int, UnityEnv] = {}
         self._display: VirtualDisplay | None = None
         self._answered: list[UnityEnv] = []  # since the last `receive`

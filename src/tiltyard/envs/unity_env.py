@@ -12,6 +12,7 @@ from tiltyard.settings.parameters import Sampler
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 from tiltyard.unity import replies
+from tiltyard.unity.channels import ChannelFactory
 from tiltyard.unity.codec import Codec
 from tiltyard.unity.link import Called, Connected, Connection, Link, LinkEvent, Orders, Welcome
 from tiltyard.unity.player import Player
@@ -30,6 +31,7 @@ class PoolState:
     engine: EngineSettings
     seed: int
     parameters: dict[str, Sampler]
+    side_channels: ChannelFactory | None
     inbox: SimpleQueue[tuple["UnityEnv", Event]] = field(default_factory=SimpleQueue)
     ready: list[EnvStep | EnvRestart] = field(default_factory=list)
     waited: float = 0.0  # seconds spent in `receive`: the only clock by which a game is late

@@ -7,11 +7,13 @@ from time import perf_counter
 
 import numpy as np
 
+from tiltyard.envs.opening import open_pool
 from tiltyard.envs.pool import EnvPool
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import Sampler
 from tiltyard.steps import Actions
+from tiltyard.unity.channels import ChannelFactory
 
 PLAYERS_PER_COLLECTOR = 8
 _CORES_PER_COLLECTOR = 4  # its players need most of them
@@ -28,22 +30,18 @@ class PoolPlan:
     parameters: Mapping[str, Sampler]
     log_level: int
     has_stepped: bool = False  # in this run, so the game is known to work
+    side_channels: ChannelFactory | None = None
 
     def open(self) -> EnvPool:
-        if self.env.scene is not None:
-            from tiltyard.envs.scenes.pool import ScenePool
-
-            return ScenePool(self.env, self.env_ids, self.seed, self.parameters)
-        from tiltyard.envs.unity import UnityPool
-
-        return UnityPool(
+        return open_pool(
             self.env,
             self.engine,
             self.env_ids,
             self.seed,
             self.log_dir,
             self.parameters,
-            self.has_stepped,
+            has_stepped=self.has_stepped,
+            side_channels=self.side_channels,
         )
 
 
