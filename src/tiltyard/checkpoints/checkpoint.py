@@ -31,6 +31,8 @@ class Checkpoint:
     network_settings: NetworkSettings
     lessons: dict[str, int]  # of the whole run
     state: dict[str, Any]  # the learner's: nested tensors and plain data, and nothing of numpy's
+    signals: tuple[str, ...] = ("extrinsic",)  # in the order of the value heads' rows
+    elo: float | None = None
 
 
 def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
@@ -46,6 +48,8 @@ def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
         "network_settings": checkpoint.network_settings.model_dump(mode="json"),
         "lessons": lessons,
         "state": checkpoint.state,
+        "signals": list(checkpoint.signals),
+        "elo": None if checkpoint.elo is None else float(checkpoint.elo),
     }
     archive = io.BytesIO()
     torch.save(content, archive)
@@ -74,6 +78,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
             network_settings=NetworkSettings.model_validate(content["network_settings"]),
             lessons=content["lessons"],
             state=content["state"],
+            # The first files of format 1 have neither of these.
+            signals=tuple(content.get("signals", Checkpoint.signals)),
+            elo=content.get("elo"),
         )
     except Exception as error:  # torch.load has no exception class of its own
         raise CheckpointError(

@@ -22,6 +22,12 @@ from tiltyard.settings.run import CheckpointSettings, RunSettings
 logger = logging.getLogger(__name__)
 
 
+def best_model(directory: Path) -> Path:
+    """Beside the final model, unless that would be the final model of another behaviour."""
+    namesake = directory.with_name(f"{directory.name}-best")
+    return (directory if namesake.is_dir() else directory.parent) / f"{namesake.name}.onnx"
+
+
 class RunFolder:
     """A context manager that applies --resume and --force, and keeps other trainers out."""
 
@@ -143,7 +149,8 @@ class RunFolder:
         if aside.exists():
             shutil.rmtree(aside)
         records = [self.path / n for n in (layout.STATUS, layout.TIMERS, layout.CONFIGURATION)]
-        for path in [*filter(Path.exists, records), *saved]:
+        best = map(best_model, layout.behavior_dirs(self.path))
+        for path in [*filter(Path.exists, [*records, *best]), *saved]:
             target = aside / path.relative_to(self.path)
             target.parent.mkdir(parents=True, exist_ok=True)
             rename(path, target)

@@ -1,4 +1,4 @@
-"""`training_status.json`: the list of numbered checkpoints, and the lessons."""
+"""`training_status.json`: the numbered checkpoints, the ratings and the lessons."""
 
 import json
 import logging
@@ -90,6 +90,19 @@ class TrainingStatus:
 
     def set_final(self, behavior: str, final: Entry) -> None:
         self._section(behavior)["final_checkpoint"] = final
+
+    def set_elo(self, behavior: str, elo: float) -> None:
+        self._section(behavior)["elo"] = float(elo)
+
+    def best_reward(self, behavior: str) -> float | None:
+        return self._number(behavior, "best_reward")
+
+    def set_best_reward(self, behavior: str, reward: float) -> None:
+        self._section(behavior)["best_reward"] = float(reward)
+
+    def _number(self, behavior: str, key: str) -> float | None:
+        value = self._sections.get(behavior, {}).get(key)
+        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
     def _section(self, name: str) -> dict[str, Any]:
         return self._sections.setdefault(name, {})

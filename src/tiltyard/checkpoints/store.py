@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.checkpoint import Checkpoint, encode, read_newest, seal_if_whole
 from tiltyard.checkpoints.disk import explaining, write_file
-from tiltyard.checkpoints.folder import RunFolder
+from tiltyard.checkpoints.folder import RunFolder, best_model
 from tiltyard.checkpoints.replay import read_replay, write_replay
 from tiltyard.checkpoints.status import entry
 from tiltyard.experience.rollout import Rollout
@@ -40,6 +40,17 @@ class CheckpointStore:
         self._status.set_final(self._behavior, entry(step, final, state, reward))
         self._status.write()
 
+    def save_best(self, model: bytes, reward: float) -> None:
+        write_file(best_model(self._directory), model)
+        self._status.set_best_reward(self._behavior, reward)
+        self._status.write()
+
+    @property
+    def best_reward(self) -> float | None:
+        """That of the last `save_best`, also before a resume. Deleting the model forgets it."""
+        is_kept = best_model(self._directory).exists()
+        return self._status.best_reward(self._behavior) if is_kept else None
+
     def load(self) -> Checkpoint | None:
         """The newest whole checkpoint, or None if the behaviour never had one."""
         return read_newest(self._directory)
@@ -59,6 +70,8 @@ class CheckpointStore:
                 write_file(self._directory / layout.PREVIOUS, latest.read_bytes())
         write_file(latest, data)
         self._status.take_lessons(seal)
+        if checkpoint.elo is not None:
+            self._status.set_elo(self._behavior, checkpoint.elo)
         return data
 
     def _save_pair(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:

@@ -1,16 +1,18 @@
 """Between a learner and its checkpoint."""
 
-from collections.abc import Mapping
+import logging
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from tiltyard.checkpoints.checkpoint import Checkpoint
+from tiltyard.checkpoints.transfer import Tensors, Transfer, part_of
 from tiltyard.errors import CheckpointError
 from tiltyard.runtime.leader import Leader
 from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.network import NetworkSettings
+
+logger = logging.getLogger(__name__)
 
 
 def checkpoint_of(leader: Leader, step: int, lessons: dict[str, int]) -> Checkpoint:
@@ -21,54 +23,80 @@ def checkpoint_of(leader: Leader, step: int, lessons: dict[str, int]) -> Checkpo
         "normalizer": {i: torch.from_numpy(s) for i, s in setup.normalizer.state().items()},
         "version": leader.version,
     }
-    settings = setup.settings
-    return Checkpoint(
-        step, setup.spec, settings.trainer_type, settings.network_settings, lessons, state
-    )
+    trainer, network = setup.settings.trainer_type, setup.settings.network_settings
+    return Checkpoint(step, setup.spec, trainer, network, lessons, state, _signals(leader))
 
 
 def restore(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> None:
-    """Take the weights and normalisers, and on a resume the optimiser too."""
+    """Take the weights and normalisers, and on a resume the optimisers too."""
     model, state = leader.learner.algorithm.model, checkpoint.state
-    if misfit := _misfit(leader, checkpoint):
+    trainer = leader.learner.setup.settings.trainer_type
+    signals = (checkpoint.signals, _signals(leader))
+    saved, live = state["weights"], model.weights()
+    keeps_critic = (checkpoint.trainer_type is TrainerType.POCA) == (trainer is TrainerType.POCA)
+    if not keeps_critic:
+        saved, live = _without_critic(saved), _without_critic(live)
+    transfers = [Transfer(saved, live, *signals)]
+    if misfit := _other_task(leader, checkpoint, resuming) or _other_network(
+        leader, checkpoint, transfers[0]
+    ):
         raise CheckpointError(
             f"Cannot {'resume' if resuming else 'initialise'} {leader.name!r} from its "
             f"checkpoint: {misfit}. Undo that change, or train from scratch under a new --run-id."
         )
-    _copy(state["weights"], model.weights())
-    leader.learner.setup.normalizer.load({i: s.numpy() for i, s in state["normalizer"].items()})
     if resuming:
-        _copy(state["optimizer"], model.optimizer_state())
+        transfers.append(Transfer(state["optimizer"], model.optimizer_state(), *signals))
         leader.version = state["version"]
+    for transfer in transfers:
+        transfer.copy()
+    leader.learner.setup.normalizer.load({i: s.numpy() for i, s in state["normalizer"].items()})
+
+    fresh = [f"the value estimate of {name}" for name in signals[1] if name not in signals[0]]
+    if not keeps_critic:
+        fresh = [f"the critic, since trainer_type was {checkpoint.trainer_type}"]
+    fresh += [_in_words(part) for transfer in transfers for part in transfer.fresh_parts]
+    dropped = [_in_words(part) for transfer in transfers for part in transfer.dropped_parts]
+    for fate, parts in (("Starting fresh", fresh), ("No longer used", dropped)):
+        if parts:
+            logger.warning("%s in %r: %s.", fate, leader.name, "; ".join(dict.fromkeys(parts)))
 
 
-def _copy(saved: Mapping[str, Tensor], live: Mapping[str, Tensor]) -> None:
-    for name, view in live.items():
-        view.copy_(saved[name])
+def _signals(leader: Leader) -> tuple[str, ...]:
+    return tuple(leader.learner.setup.settings.reward_signals.in_use)
 
 
-def _misfit(leader: Leader, checkpoint: Checkpoint) -> str | None:
-    settings = leader.learner.setup.settings
-    changes = checkpoint.spec.changes_to(leader.learner.setup.spec)
-    trainers = {checkpoint.trainer_type, settings.trainer_type}
-    if len(trainers) > 1 and trainers != {TrainerType.PPO, TrainerType.APPO}:
-        changes.append(
-            f"trainer_type was {checkpoint.trainer_type} and is now {settings.trainer_type}"
-        )
-    if changes:
-        return "; ".join(changes)
+def _without_critic(weights: Tensors) -> Tensors:
+    return {name: w for name, w in weights.items() if name.startswith("actor.") or part_of(name)}
 
-    was, now = _shaping(checkpoint.network_settings), _shaping(settings.network_settings)
+
+def _in_words(part: str) -> str:
+    if part == "cloning":
+        return "the optimiser of behavioral_cloning"
+    return f"the {part.removeprefix('rewards.')} model"
+
+
+def _other_task(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> str:
+    setup = leader.learner.setup
+    changes = checkpoint.spec.changes_to(setup.spec)
+    was, now = checkpoint.trainer_type, setup.settings.trainer_type
+    alike = {TrainerType.PPO, TrainerType.APPO, *([] if resuming else [TrainerType.POCA])}
+    if was is not now and not {was, now} <= alike:
+        cure = "" if TrainerType.SAC in (was, now) else " (--initialize-from allows that)"
+        changes.append(f"trainer_type was {was} and is now {now}{cure}")
+    return "; ".join(changes)
+
+
+def _other_network(leader: Leader, checkpoint: Checkpoint, weights: Transfer) -> str:
+    was = _shaping(checkpoint.network_settings)
+    now = _shaping(leader.learner.setup.settings.network_settings)
     changed = [key for key in was if was[key] != now[key]]
-    changes = [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
-    saved, live = checkpoint.state["weights"], leader.learner.algorithm.model.weights()
-    for name in {**live, **saved}:
-        old, new = (list(side[name].shape) if name in side else "absent" for side in (saved, live))
-        if old != new:
-            causes = "; ".join(changes) or "shared_critic or reward_signals changed"
-            return f"{causes} ({name} was {old} and is now {new})"
+    causes = "; ".join(f"{key} was {was[key]} and is now {now[key]}" for key in changed)
+    if name := weights.misfit():
+        if part := part_of(name):
+            causes = f"the settings of {part.replace('rewards', 'reward_signals')} changed"
+        return f"{causes or 'shared_critic changed'} ({weights.describe(name)})"
     # These two change no shape, yet the weights would mean something else.
-    return "; ".join(changes) if {"normalize", "activation"} & set(changed) else None
+    return causes if {"normalize", "activation"} & set(changed) else ""
 
 
 def _shaping(network: NetworkSettings) -> dict[str, Any]:

@@ -33,13 +33,23 @@ class Saver:
         self._store.save_resumable(checkpoint)
 
     def save_with_model(self, checkpoint: Checkpoint, reward: float | None, final: bool) -> None:
-        from tiltyard.export.model import export_onnx  # onnx would delay the first action
+        save = self._store.save_final if final else self._store.save_numbered
+        save(checkpoint, self._model(), reward)
 
-        learner = self._leader.learner
-        model = export_onnx(learner.algorithm.model.actor, learner.setup.normalizer)
-        (self._store.save_final if final else self._store.save_numbered)(checkpoint, model, reward)
+    def save_best(self, reward: float) -> None:
+        self._store.save_best(self._model(), reward)
+
+    @property
+    def best_reward(self) -> float | None:
+        return self._store.best_reward
 
     def save_replay(self) -> None:
         if self._keeps_replay:
             with closing(self._leader.replay()) as rollouts:
                 self._store.save_replay(rollouts)
+
+    def _model(self) -> bytes:
+        from tiltyard.export.model import export_onnx  # onnx would delay the first action
+
+        learner = self._leader.learner
+        return export_onnx(learner.algorithm.model.actor, learner.setup.normalizer)
