@@ -52,10 +52,10 @@ class BuiltInGame:
         self._scene.set_parameters({name: _sampler(sent) for name, sent in parameters.items()})
 
     def reset(self):
-        return {self._scene.key: self._scene.reset()}
+        return self._scene.by_team(self._scene.reset())
 
     def step(self, actions):
-        return {self._scene.key: self._scene.step(actions[self._scene.key])}
+        return self._scene.by_team(self._scene.step(self._scene.joined(actions)))
 
 
 def _sampler(sent):

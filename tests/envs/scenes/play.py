@@ -45,9 +45,11 @@ def play(scene: Scene, policy: Policy, steps: int) -> list[Step]:
 def first_returns(scene: Scene, policy: Policy) -> Array:
     """The return of each agent's first episode, so that short episodes are not favoured."""
     step = scene.reset()
-    returns, playing = np.zeros(step.decisions), np.ones(step.decisions, bool)
-    while playing.any():
+    ids, returns = step.agent_ids, np.zeros(step.decisions)
+    playing = ids
+    while len(playing):
         step = scene.step(policy(step))
-        np.add.at(returns, step.agent_ids, step.rewards * playing[step.agent_ids])
-        playing[step.agent_ids[: step.endings]] = False
+        counts = np.isin(step.agent_ids, playing)
+        np.add.at(returns, ids.searchsorted(step.agent_ids[counts]), step.rewards[counts])
+        playing = np.setdiff1d(playing, step.agent_ids[: step.endings])
     return returns

@@ -9,7 +9,9 @@ from tiltyard.errors import SettingsError
 from tiltyard.settings.run import RunSettings
 
 
-@pytest.mark.parametrize("name", [*SCENES, "ball-sac", "push-sac", "crawler-sac", "grid-sac"])
+@pytest.mark.parametrize(
+    "name", [*SCENES, "ball-sac", "push-sac", "crawler-sac", "grid-sac", "maze-rnd"]
+)
 def test_bundled_config_is_valid_and_names_its_scenes_behavior(name: str) -> None:
     written = yaml.safe_load(bundled_config(name).read_text(encoding="utf-8"))
 
@@ -17,7 +19,10 @@ def test_bundled_config_is_valid_and_names_its_scenes_behavior(name: str) -> Non
 
     behavior = settings.for_behavior(make_scene(scene_of(name), 0).key.name)
     assert list(written) == ["behaviors"]
-    assert behavior.trainer_type == ("sac" if name.endswith("-sac") else "ppo")
+    assert behavior.trainer_type == (
+        "sac" if "-sac" in name else "poca" if name == "team" else "ppo"
+    )
+    assert (behavior.self_play is not None) == (name == "duel")
     assert (behavior.network_settings.memory is not None) == ("hallway" in name)
 
 
@@ -38,6 +43,8 @@ def test_unknown_names_are_answered_with_the_known_ones() -> None:
         ("ball", "agents=2.5", "whole number"),
         ("ball", "fresh_ids=maybe", "true or false"),
         ("crawler", "substeps=0", "above 0"),
+        ("team", "agents=4", "a multiple of 3"),
+        ("duel", "agents=1", "a multiple of 2"),
     ],
 )
 def test_a_wrong_option_is_quoted_with_its_cure(name: str, word: str, advice: str) -> None:

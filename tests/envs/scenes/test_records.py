@@ -28,15 +28,17 @@ def test_sizes_are_those_of_unitys_examples(
 
 
 @pytest.mark.parametrize("name", SCENES)
-@pytest.mark.parametrize("agents", [1, 5])
-def test_steps_match_the_spec(name: str, agents: int) -> None:
+@pytest.mark.parametrize("arenas", [1, 5])
+def test_steps_match_the_spec(name: str, arenas: int) -> None:
+    agents = arenas * make_scene(name, 0).arena_size
     scene = make_scene(name, 0, [f"agents={agents}"])
 
     history = play(scene, at_random(), scene.step_limit + 1)
 
     assert any(step.endings for step in history)
-    for step in history:
-        rows = step.endings + agents
+    assert name == "team" or all(step.decisions == agents for step in history)
+    for step in (side for both in history for side in scene.by_team(both).values()):
+        rows = step.endings + step.decisions
         for array, sensor in zip(step.observations, scene.spec.observations, strict=True):
             assert (array.shape, array.dtype) == ((rows, *sensor.shape), sensor.dtype)
             assert array.flags.c_contiguous
@@ -46,12 +48,12 @@ def test_steps_match_the_spec(name: str, agents: int) -> None:
         for array in (step.rewards, step.group_rewards):
             assert (array.shape, array.dtype) == ((rows,), np.float32)
         assert step.interrupted.shape == (step.endings,)
-        assert step.allowed.shape == (agents, scene.spec.actions.choices)
+        assert step.allowed.shape == (step.decisions, scene.spec.actions.choices)
 
 
 @pytest.mark.parametrize("name", SCENES)
 def test_later_steps_leave_earlier_ones_alone(name: str) -> None:
-    scene, policy = make_scene(name, 0, ["agents=1", "fresh_ids=true"]), at_random()
+    scene, policy = make_scene(name, 0, ["agents=6", "fresh_ids=true"]), at_random()
     first = step = scene.reset()
     kept = copy.deepcopy(first)
 
@@ -59,7 +61,7 @@ def test_later_steps_leave_earlier_ones_alone(name: str) -> None:
         step = scene.step(policy(step))
 
     np.testing.assert_equal(first.observations, kept.observations)
-    assert first.agent_ids == kept.agent_ids
+    np.testing.assert_equal(first.agent_ids, kept.agent_ids)
 
 
 @pytest.mark.parametrize("name", SCENES)

@@ -71,7 +71,7 @@ def read_hallway(step: Step) -> tuple[Array, Array]:
 
 @pytest.mark.parametrize("name", SCENES)
 def test_random_play_earns_the_documented_return(name: str) -> None:
-    scene = make_scene(name, 0, MANY)
+    scene = make_scene(name, 0, ["agents=600"])
 
     mean = first_returns(scene, at_random()).mean()
 

@@ -17,6 +17,9 @@ _CLASSES = {
     "grid": "grid:Grid",
     "hallway": "hallway:Hallway",
     "visual-hallway": "hallway:VisualHallway",
+    "maze": "maze:Maze",
+    "team": "team:Team",
+    "duel": "duel:Duel",
 }
 _CONFIG_FOLDER = Path(__file__).with_name("configs")
 
@@ -44,4 +47,4 @@ def bundled_config(name: str) -> Path:
 
 
 def scene_of(config_name: str) -> str:
-    return config_name.removesuffix("-sac")
+    return config_name.removesuffix("-sac").removesuffix("-rnd")

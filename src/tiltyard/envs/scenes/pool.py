@@ -38,13 +38,12 @@ class ScenePool:
                 messages.append(EnvRestart(env_id))
             started = time.perf_counter()
             step = scene.reset() if restarts or actions is None else scene.step(actions)
-            messages.append(EnvStep(env_id, {scene.key: step}, (), time.perf_counter() - started))
+            messages.append(EnvStep(env_id, scene.by_team(step), (), time.perf_counter() - started))
         return messages
 
     def reply(self, env_id: int, actions: Mapping[BehaviorKey, Actions]) -> None:
-        continuous, discrete = actions[self._scenes[env_id].key]
-        # The caller may reuse its arrays before the next `receive`.
-        self._released[env_id] = Actions(continuous.copy(), discrete.copy())
+        # A copy, since the caller may reuse its arrays before the next `receive`.
+        self._released[env_id] = self._scenes[env_id].joined(actions)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for scene in self._scenes.values():

@@ -8,13 +8,14 @@ import numpy as np
 
 from tiltyard.envs.scenes.options import SceneOptions, read_options
 from tiltyard.envs.scenes.sampling import EnvironmentParameters
+from tiltyard.errors import SettingsError
 from tiltyard.settings.parameters import Sampler
 from tiltyard.specs import Array, BehaviorKey, BehaviorSpec
 from tiltyard.steps import Actions, Step
 
 
 class Scene(ABC):
-    """Agents that each play alone, and all decide at every step."""
+    """Agents that all decide at every step. Each `arena_size` rows in turn play together."""
 
     key: ClassVar[BehaviorKey]
     spec: ClassVar[BehaviorSpec]
@@ -22,14 +23,20 @@ class Scene(ABC):
     random_return: ClassVar[float]  # the mean under uniformly random actions
     step_limit: ClassVar[int]
     default_options: ClassVar[SceneOptions]
+    arena_size: ClassVar[int] = 1
 
     def __init__(self, seed: int, options: Sequence[str]) -> None:
         self._options = read_options(options, self.default_options)
         self._random = np.random.default_rng(seed % 2**32)
         self._parameters = EnvironmentParameters()
         self._agents = self._options.agents
+        if self._agents % self.arena_size:
+            raise SettingsError(
+                f"--env-args has agents={self._agents}, but {self.arena_size} agents play in each "
+                f"arena of this scene; give a multiple of {self.arena_size}."
+            )
         self._ids = np.arange(self._agents, dtype=np.int32)
-        self._next_id = 0
+        self._next_id = 0 if self._options.fresh_ids else self._agents
         self._ages = np.zeros(self._agents, np.int64)
         self._allocate(self._agents)
 
@@ -61,12 +68,24 @@ class Scene(ABC):
         ids = np.concatenate((ended_ids, self._ids))
         return self._records(ids, observations, rewards, interrupted=~finished[over])
 
+    def by_team(self, step: Step) -> dict[BehaviorKey, Step]:
+        """The records of `reset` or `step`, as Unity would send them."""
+        return {self.key: step}
+
+    def joined(self, actions: Mapping[BehaviorKey, Actions]) -> Actions:
+        """A copy of the answers to `by_team`, in the order that `step` takes."""
+        continuous, discrete = actions[self.key]
+        return Actions(continuous.copy(), discrete.copy())
+
     def _start_episodes(self, agents: Array) -> None:
         self._ages[agents] = 0
         if self._options.fresh_ids:
-            self._ids[agents] = self._next_id + np.arange(len(agents))
-            self._next_id += len(agents)
+            self._renumber(agents)
         self._begin(agents)
+
+    def _renumber(self, agents: Array) -> None:
+        self._ids[agents] = self._next_id + np.arange(len(agents))
+        self._next_id += len(agents)
 
     def _records(
         self,

@@ -1,0 +1,30 @@
+behaviors:
+  Duel:
+    trainer_type: ppo
+    hyperparameters:
+      batch_size: 256
+      buffer_size: 2048
+      learning_rate: 0.002
+      beta: 0.01
+      epsilon: 0.2
+      lambd: 0.9
+      num_epoch: 3
+      learning_rate_schedule: linear
+    network_settings:
+      normalize: false
+      hidden_units: 32
+      num_layers: 2
+    reward_signals:
+      extrinsic:
+        gamma: 0.95
+        strength: 1.0
+    self_play:
+      save_steps: 10000
+      team_change: 50000
+      swap_steps: 2000
+      window: 10
+      play_against_latest_model_ratio: 0.5
+      initial_elo: 1200.0
+    max_steps: 150000
+    time_horizon: 50
+    summary_freq: 10000
