@@ -11,7 +11,7 @@ from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import ActionSpec, Array, BehaviorKey, BehaviorSpec
 from tiltyard.steps import Step
 from tiltyard.unity.messages import SPACE_CONTINUOUS, Message
-from tiltyard.unity.sensors import SensorReader
+from tiltyard.unity.sensors import SensorReader, live_layout
 from tiltyard.unity.versions import GameVersions
 
 MAX_ACTION_WIDTH = 2**16  # continuous actions plus the choices of all branches
@@ -63,8 +63,7 @@ class BehaviorReader:
             SensorReader(
                 observation,
                 f"behaviour {key.name!r}, sensor {observation.name or index!r}",
-                versions,
-                image_order,
+                live_layout(observation, versions, image_order),
                 warn,
             )
             for index, observation in enumerate(first.observations)

@@ -60,10 +60,14 @@ _SCHEMA = {
     },
     "Floats": {1: "bytes data"},
     "Integers": {1: "int32[] values"},
+    "DemoHeader": {1: "int32 version", 2: "bytes name", 3: "int32 records"},
+    "DemoRecord": {1: "Agent agent", 2: "Action action"},
+    "Action": {1: "float[] old_values", 6: "float[] continuous", 7: "int32[] discrete"},
+    "EarlyDemoRecord": {4: "bytes action", 10: "int32 id"},
 }
 
 
-def _message_classes(*names: str) -> list[Any]:
+def _message_classes() -> dict[str, Any]:
     field_types = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
     for message_name, fields in _SCHEMA.items():
@@ -80,31 +84,39 @@ def _message_classes(*names: str) -> list[Any]:
                 member.type = getattr(field_types, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    return [
-        message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}"))
-        for name in names
-    ]
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}"))
+        for name in _SCHEMA
+    }
 
 
-_Request, _Integers = _message_classes("Request", "Integers")
+_CLASSES = _message_classes()
+
+
+def parse(kind: str, data: bytes) -> Message | None:
+    """None if the bytes are not a message of that kind."""
+    try:
+        return _CLASSES[kind].FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        return None
 
 
 def parse_request(data: bytes) -> Message:
-    try:
-        return _Request.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    request = parse("Request", data)
+    if request is None:
         raise GameError(
             f"The game sent {len(data)} bytes that are not an ML-Agents message. "
             "Check that the program on this port is a Unity game with the ML-Agents package."
-        ) from None
+        )
+    return request
 
 
 def unpack_shape(packed: bytes) -> tuple[int, ...]:
     """Shapes stay packed until they are needed, since bytes are quicker to compare."""
-    try:
-        return tuple(_Integers.FromString(field(1, packed)).values)
-    except DecodeError:
-        raise GameError("The game sent an observation whose shape cannot be read.") from None
+    sizes = parse("Integers", field(1, packed))
+    if sizes is None:
+        raise GameError("The game sent an observation whose shape cannot be read.")
+    return tuple(sizes.values)
 
 
 def varint(value: int) -> bytes:

@@ -40,6 +40,12 @@ def decode_planes(data: bytes, height: int, width: int, most_planes: int) -> lis
     return planes
 
 
+def image_size(data: bytes) -> tuple[int, int]:
+    """The height and width of the first file."""
+    columns, rows, *_ = _header_fields(_split_file(data, 0)[0])
+    return rows, columns
+
+
 def _split_file(data: bytes, position: int) -> tuple[bytes, bytes, int]:
     """The header and the compressed pixels of the file at `position`, and where it ends."""
     if not data.startswith(_SIGNATURE, position):
@@ -63,10 +69,14 @@ def _split_file(data: bytes, position: int) -> tuple[bytes, bytes, int]:
     raise PngError("it is cut short")
 
 
-def _mode(head: bytes, height: int, width: int) -> str:
+def _header_fields(head: bytes) -> tuple[int, ...]:
     if len(head) != _IMAGE_HEAD.size:
         raise PngError("its header is missing")
-    columns, rows, depth, color_type, interlaced = _IMAGE_HEAD.unpack(head)
+    return _IMAGE_HEAD.unpack(head)
+
+
+def _mode(head: bytes, height: int, width: int) -> str:
+    columns, rows, depth, color_type, interlaced = _header_fields(head)
     if (rows, columns) != (height, width):
         hint = " (a compressed grid sensor must be square)" if rows == width else ""
         raise PngError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +22,30 @@ from tiltyard.unity.versions import GameVersions
 MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 image with four channels
 BLANK_MESSAGES_BEFORE_WARNING = 50
 
-_CHANNELS_FIRST = (1, 2, 2)
-_CHANNELS_LAST = (2, 2, 1)
+_DECLARES_CHANNELS_LAST = {(1, 2, 2): False, (2, 2, 1): True}  # by dimension properties
 _VARIABLE_SIZE = 4
 _GRID_SUFFIX = "-OneHot"  # what GridSensorComponent adds to its sensor's name
+
+
+class ImageLayout(NamedTuple):
+    """Where a sensor puts an image's channels. Some packages declare one and write the other."""
+
+    declared_last: bool
+    written_last: bool  # of uncompressed floats
+
+
+def declares_channels_last(observation: Message) -> bool | None:
+    """None if the observation itself does not say."""
+    return _DECLARES_CHANNELS_LAST.get(tuple(observation.dimension_properties))
+
+
+def live_layout(first: Message, versions: GameVersions, image_order: ImageOrder) -> ImageLayout:
+    declared_last = declares_channels_last(first)
+    if declared_last is None:
+        declared_last = versions.declares_channels_last
+    if image_order is ImageOrder.AUTO:
+        return ImageLayout(declared_last, declared_last or versions.writes_channels_last)
+    return ImageLayout(declared_last, image_order is ImageOrder.HWC)
 
 
 class SensorReader:
@@ -34,9 +55,8 @@ class SensorReader:
         self,
         first: Message,
         label: str,  # names the behaviour and the sensor
-        versions: GameVersions,
-        image_order: ImageOrder,
-        warn: Callable[[str], None],
+        layout: ImageLayout,
+        warn: Callable[[str], None] | None,  # about blank frames
     ) -> None:
         self._label, self._warn = label, warn
         self._packed_shape: bytes = first.shape
@@ -44,17 +64,9 @@ class SensorReader:
         properties = tuple(first.dimension_properties)
         self._require_supported(shape, properties, first.compression)
 
-        self._channels_last = False
-        if len(shape) == 3:
-            declared_last = properties == _CHANNELS_LAST or (
-                properties != _CHANNELS_FIRST and versions.declares_channels_last
-            )
-            if declared_last:
-                shape = (shape[2], shape[0], shape[1])
-            if image_order is ImageOrder.AUTO:
-                self._channels_last = declared_last or versions.writes_channels_last
-            else:
-                self._channels_last = image_order is ImageOrder.HWC
+        self._channels_last = len(shape) == 3 and layout.written_last
+        if len(shape) == 3 and layout.declared_last:
+            shape = (shape[2], shape[0], shape[1])
         self.spec = ObservationSpec(
             first.name,
             shape,
@@ -141,7 +153,7 @@ class SensorReader:
             self._blank_messages_left = 0
             return
         self._blank_messages_left -= 1
-        if not self._blank_messages_left:
+        if not self._blank_messages_left and self._warn:
             self._warn(
                 f"In {self._label}, every frame so far is blank, so the agents see nothing. "
                 "Cameras do not render with --no-graphics: leave it out, and on a server "
