@@ -29,14 +29,14 @@ def shove(scene: Push) -> Policy:
     """Reads the true positions: faces the goal, walks round behind the block, then pushes."""
 
     def policy(_: Step) -> Actions:
-        offset = scene._position - scene._block
+        offset = scene.position - scene.block
         off_line = np.angle(-offset)
         waypoint = -1.5 * np.exp(1j * (off_line - off_line.clip(-0.7, 0.7)))
         line_up_or_push = np.where(np.abs(offset.imag) > 0.25, -1j * offset.imag, 1)
         wish = np.where(np.abs(off_line) < 0.8, line_up_or_push, waypoint - offset)
-        moves = np.array([1, -1, 1j, -1j]) * scene._facing[:, None]
+        moves = np.array([1, -1, 1j, -1j]) * scene.facing[:, None]
         best = (moves * wish.conj()[:, None]).real.argmax(axis=1)
-        askew = np.angle(scene._facing)
+        askew = np.angle(scene.facing)
         turn = np.where(askew < 0, 3, 4)
         return discrete(np.where(np.abs(askew) > 0.27, turn, np.array([1, 2, 5, 6])[best]))
 
@@ -101,14 +101,14 @@ def test_block_can_be_pushed_to_the_goal() -> None:
 def test_rays_report_the_block_the_goal_and_the_walls() -> None:
     scene = Push(0, ["agents=1"])
     scene.reset()
-    scene._position[:], scene._facing[:], scene._block[:] = -2, 1, 0
+    scene.position[:], scene.facing[:], scene.block[:] = -2, 1, 0
 
     front, rear = (rays.reshape(3, 7, 5) for rays in scene.step(discrete(np.zeros(1))).observations)
     assert front[-1, 3] == pytest.approx([1, 0, 0, 0, (2 - 0.8) / 8])
     assert rear[-1, 3] == pytest.approx([0, 0, 1, 0, 2 / 8])
     assert not front[0].any()
 
-    scene._block[:] = 2j
+    scene.block[:] = 2j
     later = seen(scene.step(discrete(np.zeros(1)))).reshape(3, 7, 5)
     assert later[-1, 3] == pytest.approx([0, 1, 0, 0, 6 / 8])
     assert np.array_equal(later[:2], front[1:])
@@ -186,3 +186,16 @@ def test_hallway_is_a_coin_toss_without_memory(name: str, door: int) -> None:
         return discrete(np.where(at_doors, door, FORWARDS))
 
     assert first_returns(scene, forget).mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_the_maze_has_a_way_through() -> None:
+    scene = make_scene("maze", 0, MANY)
+    way = iter("RRRDDLLLDDRRDRRURRUULUUR")
+
+    returns = first_returns(scene, lambda _: discrete(np.full(400, "UDLR".index(next(way)))))
+
+    assert returns == pytest.approx(scene.best_return)
+
+
+def test_a_random_walk_does_not_find_the_way_through_the_maze() -> None:
+    assert not first_returns(make_scene("maze", 0, ["agents=5000"]), at_random()).any()

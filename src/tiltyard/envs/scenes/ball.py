@@ -8,7 +8,7 @@ from tiltyard.specs import ActionSpec, Array, BehaviorKey, BehaviorSpec, Observa
 from tiltyard.steps import Actions
 
 _SECONDS = 0.1  # between decisions
-_PLATE_EDGE = 2.0  # metres from the centre
+PLATE_EDGE = 2.0  # metres from the centre
 _TILT_PER_STEP = 0.3  # radians
 _MAX_TILT = 0.4
 _ROLLING = 5 / 7  # a solid ball's share of the acceleration that sliding would give
@@ -28,36 +28,36 @@ class Ball(Scene):
     default_options = SceneOptions(agents=12)
 
     def _allocate(self, count: int) -> None:
-        self._tilt, self._position, self._velocity, self._breeze = np.zeros((4, count, 2))
-        self._radius, self._pull, self._drag = np.zeros((3, count, 1))
+        self.tilt, self.position, self._velocity, self._breeze = np.zeros((4, count, 2))
+        self.radius, self._pull, self._drag = np.zeros((3, count, 1))
 
     def _begin(self, agents: Array) -> None:
         count, draw = len(agents), self._parameters.draw
         mass = draw("mass", count, default=1.0, within=(0.01, 100.0))
         scale = draw("scale", count, default=1.0, within=(0.01, 100.0))
         gravity = draw("gravity", count, default=9.81, within=(0.0, 1000.0))
-        self._radius[agents, 0] = scale / 2
+        self.radius[agents, 0] = scale / 2
         self._pull[agents, 0] = _SECONDS * _ROLLING * gravity
         self._drag[agents, 0] = _SECONDS * _AIR_DRAG * scale**2 / mass
 
         tilt, position, velocity, breeze = self._random.uniform(-1, 1, (4, count, 2))
-        self._tilt[agents] = 0.2 * tilt
-        self._position[agents] = position
+        self.tilt[agents] = 0.2 * tilt
+        self.position[agents] = position
         self._velocity[agents] = 0.5 * velocity
         self._breeze[agents] = breeze
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
-        self._tilt = (self._tilt + _TILT_PER_STEP * actions.continuous).clip(-_MAX_TILT, _MAX_TILT)
+        self.tilt = (self.tilt + _TILT_PER_STEP * actions.continuous).clip(-_MAX_TILT, _MAX_TILT)
         # The drag is implicit, so that the lightest ball is still stable.
-        self._velocity += self._pull * np.sin(self._tilt) + self._drag * self._breeze
+        self._velocity += self._pull * np.sin(self.tilt) + self._drag * self._breeze
         self._velocity /= 1 + self._drag
-        self._position += _SECONDS * self._velocity
-        fallen = np.abs(self._position).max(axis=1) > _PLATE_EDGE
+        self.position += _SECONDS * self._velocity
+        fallen = np.abs(self.position).max(axis=1) > PLATE_EDGE
         return np.where(fallen, _FALL_REWARD, _STEP_REWARD), fallen
 
     def _observe(self) -> tuple[Array, ...]:
-        slope = -np.tan(self._tilt)
-        height = self._radius + np.vecdot(slope, self._position)[:, None]
+        slope = -np.tan(self.tilt)
+        height = self.radius + np.vecdot(slope, self.position)[:, None]
         climb = np.vecdot(slope, self._velocity)[:, None]
-        parts = (self._tilt, self._position, height, self._velocity, climb)
+        parts = (self.tilt, self.position, height, self._velocity, climb)
         return (np.concatenate(parts, axis=1, dtype=np.float32),)

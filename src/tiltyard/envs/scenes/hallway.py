@@ -28,28 +28,28 @@ class Hallway(Scene):
     default_options = SceneOptions(agents=16)
 
     def _allocate(self, count: int) -> None:
-        self._door, self._length, self._distance = np.zeros((3, count), np.int64)
+        self.door, self.length, self.distance = np.zeros((3, count), np.int64)
 
     def _begin(self, agents: Array) -> None:
         length = self._parameters.draw("length", len(agents), default=4, within=(1, _MAX_LENGTH))
-        self._length[agents] = self._distance[agents] = length.round()
-        self._door[agents] = self._random.choice((_LEFT, _RIGHT), len(agents))
+        self.length[agents] = self.distance[agents] = length.round()
+        self.door[agents] = self._random.choice((_LEFT, _RIGHT), len(agents))
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
         choice = actions.discrete[:, 0]
-        walks, at_doors = choice == _FORWARDS, self._distance == 0
-        self._distance -= walks & ~at_doors
+        walks, at_doors = choice == _FORWARDS, self.distance == 0
+        self.distance -= walks & ~at_doors
         leaves = at_doors & ~walks
-        return (leaves & (choice == self._door)).astype(np.float32), leaves
+        return (leaves & (choice == self.door)).astype(np.float32), leaves
 
     def _sign(self) -> Array:
         """[agents, 2]: the door to take, shown only in the corridor's first cell."""
-        in_view = self._distance == self._length
-        sign: Array = in_view[:, None] & (self._door[:, None] == (_LEFT, _RIGHT))
+        in_view = self.distance == self.length
+        sign: Array = in_view[:, None] & (self.door[:, None] == (_LEFT, _RIGHT))
         return sign
 
     def _observe(self) -> tuple[Array, ...]:
-        parts = (self._sign(), self._distance == 0, self._distance / _MAX_LENGTH)
+        parts = (self._sign(), self.distance == 0, self.distance / _MAX_LENGTH)
         return (np.column_stack(parts).astype(np.float32),)
 
 
@@ -64,7 +64,7 @@ class VisualHallway(Hallway):
     def _observe(self) -> tuple[Array, ...]:
         image = np.zeros((self._agents, 3, _PIXELS, _PIXELS), np.uint8)
         image[:, :2, : _PIXELS // 2] = 255 * self._sign()[:, :, None, None]
-        half_width = _PIXELS / 2 / (1 + self._distance / 2)
+        half_width = _PIXELS / 2 / (1 + self.distance / 2)
         covered = np.abs(np.arange(_PIXELS) - (_PIXELS - 1) / 2) < half_width[:, None]
         image[:, 2] = 255 * (covered[:, :, None] & covered[:, None, :])
         return (image,)

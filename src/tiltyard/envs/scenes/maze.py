@@ -20,7 +20,7 @@ _PLAN = (
 TILES = np.array([list(row) for row in _PLAN])
 FLOOR = np.argwhere(TILES != "#")  # [cells, 2]: the row and the column of each cell
 _MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])  # up, down, left, right
-_STARTS, (_GOAL,) = ((TILES[*FLOOR.T] == mark).nonzero()[0] for mark in "SG")
+_STARTS, (GOAL,) = ((TILES[*FLOOR.T] == mark).nonzero()[0] for mark in "SG")
 
 
 def _destinations() -> Array:
@@ -56,7 +56,7 @@ class Maze(Scene):
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
         self.cell = _DESTINATIONS[self.cell, actions.discrete[:, 0]]
-        arrived = self.cell == _GOAL
+        arrived = self.cell == GOAL
         return arrived.astype(np.float32), arrived
 
     def _observe(self) -> tuple[Array, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.settings.game import EnvSettings
 from tiltyard.settings.parameters import Sampler
-from tiltyard.specs import BehaviorKey
+from tiltyard.specs import Array, BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 
 
@@ -44,6 +44,12 @@ class ScenePool:
     def reply(self, env_id: int, actions: Mapping[BehaviorKey, Actions]) -> None:
         # A copy, since the caller may reuse its arrays before the next `receive`.
         self._released[env_id] = self._scenes[env_id].joined(actions)
+
+    def frame(self, env_id: int) -> Array:
+        """A picture [height, width, 3] of a copy's first agent or arena, as of its latest step."""
+        from tiltyard.envs.scenes.drawing import picture_of  # training has no use for Pillow
+
+        return picture_of(self._scenes[env_id])
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for scene in self._scenes.values():

@@ -10,10 +10,10 @@ from tiltyard.envs.scenes.scene import Scene
 from tiltyard.specs import ActionSpec, Array, BehaviorKey, BehaviorSpec, ObservationSpec
 from tiltyard.steps import Actions
 
-_WALL = 4.0  # from the centre of the square room
-_GOAL_LINE = 2.0
+WALL = 4.0  # from the centre of the square room
+GOAL_LINE = 2.0
 _BLOCK_LIMIT = 2.2  # a kerb holds the block's centre, so the agent can always get behind it
-_AGENT_RADIUS = 0.3
+AGENT_RADIUS = 0.3
 _BLOCK_RADIUS = 0.8
 
 # Wait, forwards, backwards, turn left, turn right, step left, step right.
@@ -45,8 +45,8 @@ class Push(Scene):
     default_options = SceneOptions(agents=32)
 
     def _allocate(self, count: int) -> None:
-        self._position, self._facing, self._block = np.zeros((3, count), complex)
-        self._block_radius, self._journey = np.zeros((2, count))
+        self.position, self.facing, self.block = np.zeros((3, count), complex)
+        self.block_radius, self._journey = np.zeros((2, count))
         self._frames = np.zeros((2, count, _FRAMES, _RAYS, _RAY_WIDTH), np.float32)
 
     def _begin(self, agents: Array) -> None:
@@ -54,43 +54,43 @@ class Push(Scene):
         scale = self._parameters.draw("block_scale", count, default=1.0, within=(0.5, 1.25))
         radius = _BLOCK_RADIUS * scale
         block = uniform(-0.5, 0.5, count) + 1j * uniform(-1, 1, count)
-        distance = radius + _AGENT_RADIUS + uniform(0.2, 1.2, count)
+        distance = radius + AGENT_RADIUS + uniform(0.2, 1.2, count)
         bearing, facing = np.exp(1j * uniform(-np.pi, np.pi, (2, count)))
-        self._block_radius[agents] = radius
-        self._block[agents] = block
-        self._journey[agents] = _GOAL_LINE - block.real
-        self._position[agents] = block + distance * bearing
-        self._facing[agents] = facing
+        self.block_radius[agents] = radius
+        self.block[agents] = block
+        self._journey[agents] = GOAL_LINE - block.real
+        self.position[agents] = block + distance * bearing
+        self.facing[agents] = facing
         self._frames[:, agents] = 0
         self._look(agents)
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
         choice = actions.discrete[:, 0]
-        self._facing *= _TURNS[choice]
-        position = _within(self._position + _MOVES[choice] * self._facing, _WALL - _AGENT_RADIUS)
-        before = self._block.real
-        self._block = _within(self._block + self._overlap(position), _BLOCK_LIMIT)
-        self._position = position - self._overlap(position)  # where the kerb holds the block
+        self.facing *= _TURNS[choice]
+        position = _within(self.position + _MOVES[choice] * self.facing, WALL - AGENT_RADIUS)
+        before = self.block.real
+        self.block = _within(self.block + self._overlap(position), _BLOCK_LIMIT)
+        self.position = position - self._overlap(position)  # where the kerb holds the block
 
         self._frames[:, :, :-1] = self._frames[:, :, 1:]
         self._look(np.arange(self._agents))
 
-        arrived = self._block.real >= _GOAL_LINE
-        progress = (np.minimum(self._block.real, _GOAL_LINE) - before) / self._journey
+        arrived = self.block.real >= GOAL_LINE
+        progress = (np.minimum(self.block.real, GOAL_LINE) - before) / self._journey
         return (progress + arrived) / 2, arrived
 
     def _overlap(self, position: Array) -> Array:
         """The shortest move of the block that frees it from an agent at `position`."""
-        offset = self._block - position
+        offset = self.block - position
         distance = np.abs(offset)
-        depth = np.maximum(self._block_radius + _AGENT_RADIUS - distance, 0)
+        depth = np.maximum(self.block_radius + AGENT_RADIUS - distance, 0)
         move: Array = offset * (depth / distance)
         return move
 
     def _look(self, agents: Array) -> None:
         """Cast these agents' rays into their newest frame."""
-        origin = self._position[agents, None]
-        rays = self._facing[agents, None] * _RAY_DIRECTIONS  # [2, agents, rays]
+        origin = self.position[agents, None]
+        rays = self.facing[agents, None] * _RAY_DIRECTIONS  # [2, agents, rays]
 
         to_end = _distance_to_wall(origin.real, rays.real)
         to_side = _distance_to_wall(origin.imag, rays.imag)
@@ -98,8 +98,8 @@ class Push(Scene):
         hit = np.where((to_end < to_side) & (rays.real > 0), _GOAL, _PLAIN_WALL)
         hit[distance > _RAY_LENGTH] = _NOTHING
 
-        centre = (self._block[agents, None] - origin) * rays.conj()  # along and across each ray
-        half_chord_squared = self._block_radius[agents, None] ** 2 - centre.imag**2
+        centre = (self.block[agents, None] - origin) * rays.conj()  # along and across each ray
+        half_chord_squared = self.block_radius[agents, None] ** 2 - centre.imag**2
         on_block = (half_chord_squared > 0) & (centre.real > 0)
         distance[on_block] = centre.real[on_block] - np.sqrt(half_chord_squared[on_block])
         hit[on_block] = _BLOCK
@@ -118,5 +118,5 @@ def _within(points: Array, limit: float) -> Array:
 
 def _distance_to_wall(start: Array, direction: Array) -> Array:
     """How far a ray goes before it meets either wall of one axis."""
-    distance: Array = (_WALL - start * np.sign(direction)) / np.maximum(np.abs(direction), 1e-9)
+    distance: Array = (WALL - start * np.sign(direction)) / np.maximum(np.abs(direction), 1e-9)
     return distance
