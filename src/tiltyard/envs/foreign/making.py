@@ -1,0 +1,145 @@
+"""From --env and --env-args to one environment of another library."""
+
+import ast
+import importlib
+import inspect
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+
+from tiltyard.envs.foreign.faults import fault
+from tiltyard.errors import SettingsError, TiltyardError
+from tiltyard.settings.keys import closest
+
+_FORMS = {
+    "gym": "gym:ID or gym:MODULE:ID, such as gym:CartPole-v1",
+    "pettingzoo": "pettingzoo:MODULE, such as pettingzoo:mpe2.simple_spread_v3",
+    "python": "python:MODULE:FACTORY, such as python:my_game:make_env for my_game.py",
+}
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def make_environment(name: str, words: Sequence[str], render: bool = False) -> Any:
+    """`name` is the value of --env, and `words` are those of --env-args."""
+    arguments = read_arguments(words)
+    try:
+        factory = _factory(name)
+        if render and _takes(factory, "render_mode"):
+            arguments["render_mode"] = "rgb_array"
+        return _call(name, factory, arguments)
+    except TiltyardError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise fault(name, "being made", error) from error
+
+
+def read_arguments(words: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or not key.isidentifier():
+            raise SettingsError(
+                f"--env-args has {word!r}, but this environment takes key=value. Everything after "
+                "--env-args goes to the environment, so put other flags before it."
+            )
+        arguments[key] = _value(value)
+    return arguments
+
+
+def _value(text: str) -> Any:
+    # Not YAML, for which 1e-3 is text and `no` is false.
+    for read in (ast.literal_eval, json.loads):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return _CONSTANTS.get(text.lower(), text)
+
+
+def _factory(name: str) -> Callable[..., Any]:
+    kind, *parts = name.split(":")
+    match kind, *(part for part in parts if all(parts)):
+        case "gym", env_id:
+            return partial(_make_registered, env_id)
+        case "gym", module, env_id:
+            _imported(name, module)
+            return partial(_make_registered, env_id)
+        case "pettingzoo", module:
+            return _function(name, _imported(name, module), "parallel_env", "env")
+        case "python", module, function:
+            return _function(name, _imported(name, module), function)
+    raise SettingsError(f"Cannot read --env {name}. Write {_FORMS[kind]}.")
+
+
+def _make_registered(env_id: str, /, **arguments: Any) -> Any:
+    try:
+        return gymnasium.make(env_id, **arguments)
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        raise SettingsError(
+            f"Gymnasium has no environment {env_id!r}. {str(error).rstrip('. ')} "
+            f"(If a module of yours registers it, write --env gym:MODULE:{env_id})"
+        ) from error
+
+
+def _imported(name: str, module: str) -> ModuleType:
+    if module.endswith(".py") or not all(module.split(".")) or {"/", "\\"} & set(module):
+        raise SettingsError(
+            f"--env {name} has {module!r} where a module's name belongs. Write it as for "
+            "`import`: games.maze for games/maze.py under the current folder."
+        )
+    # Last, so that no file of the user's hides a module that the trainer has yet to import.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module is there, but one that it needs is not
+        raise SettingsError(
+            f"--env {name} needs the module {module!r}, which is neither installed nor in the "
+            f"current folder ({folder}). Install it, or start from the folder that holds it."
+        ) from error
+
+
+def _function(name: str, module: ModuleType, *wanted: str) -> Callable[..., Any]:
+    for path in wanted:
+        found: Any = module
+        for attribute in path.split("."):
+            found = getattr(found, attribute, None)
+        if callable(found):
+            function: Callable[..., Any] = found
+            return function
+    guess = closest(wanted[0], [key for key, value in vars(module).items() if callable(value)])
+    advice = f"Did you mean {guess}?" if guess else f"Write {_FORMS[name.partition(':')[0]]}."
+    raise SettingsError(
+        f"--env {name} needs a function named {' or '.join(wanted)}, but {module!r} has none. "
+        + advice
+    )
+
+
+def _takes(factory: Callable[..., Any], key: str) -> bool:
+    try:
+        inspect.signature(factory).bind_partial(**{key: None})
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _call(name: str, factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    try:
+        return factory(**arguments)
+    except TypeError as error:
+        # Arguments are often handed on through several calls, so no signature tells in advance.
+        problem = str(error).partition(" was raised from")[0]
+        if "unexpected keyword argument" in problem or "() missing" in problem:
+            raise SettingsError(
+                f"{name} cannot be made with the arguments {arguments}: {problem}. "
+                "Give those that it takes with --env-args key=value."
+            ) from error
+        raise
