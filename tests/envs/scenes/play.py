@@ -35,6 +35,12 @@ def at_random(seed: int = 0) -> Policy:
     return policy
 
 
+def balance(step: Step) -> Actions:
+    """An expert at `ball`."""
+    tilt, position, velocity = (seen(step)[:, start : start + 2] for start in (0, 2, 5))
+    return continuous((-0.3 * position - 0.4 * velocity - tilt) / 0.3)
+
+
 def play(scene: Scene, policy: Policy, steps: int) -> list[Step]:
     history = [scene.reset()]
     for _ in range(steps):

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.envs.scenes.play import Policy, at_random, continuous, discrete, first_returns, seen
+from tests.envs.scenes.play import (
+    Policy,
+    at_random,
+    balance,
+    continuous,
+    discrete,
+    first_returns,
+    seen,
+)
 from tiltyard.envs.scenes.catalog import SCENES, make_scene
 from tiltyard.envs.scenes.push import Push
 from tiltyard.settings.parameters import ConstantSampler
@@ -12,11 +20,6 @@ from tiltyard.steps import Actions, Step
 
 MANY = ["agents=400"]
 LEFT, RIGHT, FORWARDS = range(3)
-
-
-def balance(step: Step) -> Actions:
-    tilt, position, velocity = (seen(step)[:, start : start + 2] for start in (0, 2, 5))
-    return continuous((-0.3 * position - 0.4 * velocity - tilt) / 0.3)
 
 
 def row(step: Step) -> Actions:

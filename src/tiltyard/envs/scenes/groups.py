@@ -60,7 +60,7 @@ class GroupScene(Scene):
         )
 
     def _group_of(self, agents: Array) -> Array:
-        return (1 + agents // self.arena_size).astype(np.int32)
+        return np.asarray(1 + agents // self.arena_size, np.int32)
 
     @abstractmethod
     def _group_rewards(self) -> Array:
