@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tiltyard.envs.pool import EnvPool
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue
 from tiltyard.unity.channels import ChannelFactory
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ def open_pool(
     env_ids: Sequence[int],
     seed: int,
     log_dir: Path,
-    parameters: Mapping[str, Sampler],
+    parameters: Mapping[str, ParameterValue],
     *,
     has_stepped: bool = False,  # in this run, so the game is known to work
     side_channels: ChannelFactory | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 
@@ -27,7 +27,7 @@ class EnvPool(Protocol):
         `actions` has an entry for each `Step` that asked for a decision.
         """
 
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
         """Give these to every environment with its next reply, and to any that starts later."""
 
     def reset(self) -> None:

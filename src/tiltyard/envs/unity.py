@@ -10,7 +10,7 @@ from tiltyard.envs.unity_env import PoolState, UnityEnv
 from tiltyard.envs.unity_games import AttachedEnv, EditorEnv, LaunchedEnv
 from tiltyard.errors import GameError, NoPlayersLeft
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 from tiltyard.unity.channels import ChannelFactory
@@ -32,7 +32,7 @@ class UnityPool:
         env_ids: Sequence[int],
         seed: int,
         log_dir: Path,
-        parameters: Mapping[str, Sampler],
+        parameters: Mapping[str, ParameterValue],
         has_stepped: bool = False,  # the game is known to work, so a failure is only a player's
         side_channels: ChannelFactory | None = None,
     ) -> None:
@@ -79,7 +79,7 @@ class UnityPool:
         env.reply(actions)
         self._answered.append(env)
 
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
         self._state.parameters.update(parameters)
         for env in self._envs.values():
             env.update_parameters()

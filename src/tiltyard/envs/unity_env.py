@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
-from tiltyard.errors import GameError
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 from tiltyard.unity import replies
@@ -16,7 +15,7 @@ from tiltyard.unity.channels import ChannelFactory
 from tiltyard.unity.codec import Codec
 from tiltyard.unity.link import Called, Connected, Connection, Link, LinkEvent, Orders, Welcome
 from tiltyard.unity.player import Player
-from tiltyard.unity.side_channels import engine_frames, parameter_frames
+from tiltyard.unity.side_channels import engine_frames, file_frames, parameter_frames
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +29,7 @@ class PoolState:
     settings: EnvSettings
     engine: EngineSettings
     seed: int
-    parameters: dict[str, Sampler]
+    parameters: dict[str, ParameterValue]
     side_channels: ChannelFactory | None
     inbox: SimpleQueue[tuple["UnityEnv", Event]] = field(default_factory=SimpleQueue)
     ready: list[EnvStep | EnvRestart] = field(default_factory=list)
@@ -61,9 +60,12 @@ class UnityEnv(ABC):
             ports,
             pool.settings.listen,
             Welcome(
-                (pool.seed + env_id) % 2**31, pool.settings.num_areas, engine_frames(pool.engine)
+                (pool.seed + env_id) % 2**31,
+                pool.settings.num_areas,
+                engine_frames(pool.engine),
+                lambda: pool.side_channels(env_id) if pool.side_channels else (),
             ),
-            Orders(parameter_frames(pool.parameters, env_id)),
+            self._orders(resets=0),
             self._report,
         )
 
@@ -76,9 +78,10 @@ class UnityEnv(ABC):
                 steps, statistics = self._codec.read(event.output)
                 self._is_owed_a_reply = self._pool.has_stepped = True
                 self._pool.ready.append(EnvStep(self.env_id, steps, statistics, event.seconds))
+                event.connection.channels.deliver(event.output.records.side_channel)
         elif isinstance(event, Connected):
             self._on_connected(event.connection)
-        elif isinstance(event, GameError):
+        elif isinstance(event, Exception):
             raise event
         elif isinstance(event, Player):
             self._on_exit(event)
@@ -90,13 +93,12 @@ class UnityEnv(ABC):
         assert self._is_owed_a_reply, f"environment {self.env_id} is not waiting for a reply"
         assert connection and connection.told and codec  # noqa: PT018
         told, orders = connection.told, self.link.orders
-        parameters = b"" if orders is told else orders.parameters
+        frames = connection.take_frames(orders)
         if orders.resets == told.resets:
-            connection.answer(codec.write(actions, parameters))
+            connection.answer(codec.write(actions, frames))
         else:
-            connection.answer(replies.reset(parameters))
+            connection.answer(replies.reset(frames))
             self._pool.ready.append(EnvRestart(self.env_id))
-        connection.told = orders
         self._is_owed_a_reply = False
         self._silent_since = self._pool.waited
 
@@ -108,8 +110,7 @@ class UnityEnv(ABC):
                 self.handle(event)
 
     def update_parameters(self) -> None:
-        frames = parameter_frames(self._pool.parameters, self.env_id)
-        self.link.orders = self.link.orders._replace(parameters=frames)
+        self.link.orders = self._orders(self.link.orders.resets)
 
     def reset(self) -> None:
         self.link.orders = self.link.orders._replace(resets=self.link.orders.resets + 1)
@@ -125,6 +126,10 @@ class UnityEnv(ABC):
         self._silent_since = None
         self._on_silence()
         return now
+
+    def _orders(self, resets: int) -> Orders:
+        parameters = self._pool.parameters
+        return Orders(parameter_frames(parameters, self.env_id), file_frames(parameters), resets)
 
     def _report(self, event: Event) -> None:
         self._pool.inbox.put((self, event))

@@ -134,7 +134,7 @@ class LaunchedEnv(UnityEnv):
         failure = f"Player {self.env_id} {what}."
         if not self._pool.has_stepped:
             raise GameError(
-                f"Training could not start. {failure} {checklists.for_build()}\n"
+                f"The game could not start. {failure} {checklists.for_build()}\n"
                 + player.describe_logs()
             )
         self._schedule_restart(failure, player.describe_logs())

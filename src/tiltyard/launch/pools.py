@@ -11,7 +11,7 @@ from tiltyard.envs.opening import open_pool
 from tiltyard.envs.pool import EnvPool
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue
 from tiltyard.steps import Actions
 from tiltyard.unity.channels import ChannelFactory
 
@@ -27,7 +27,7 @@ class PoolPlan:
     env_ids: range
     seed: int
     log_dir: Path
-    parameters: Mapping[str, Sampler]
+    parameters: Mapping[str, ParameterValue]
     log_level: int
     has_stepped: bool = False  # in this run, so the game is known to work
     side_channels: ChannelFactory | None = None

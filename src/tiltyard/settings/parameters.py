@@ -1,6 +1,9 @@
-"""`environment_parameters`: samplers, and the lessons of a curriculum."""
+"""`environment_parameters`: samplers, files, and the lessons of a curriculum."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
+from uuid import UUID
 
 from pydantic import (
     AfterValidator,
@@ -8,12 +11,16 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from tiltyard.settings.section import Choice, Float, Int, Section, Text, composed
+from tiltyard.errors import SettingsError
+from tiltyard.settings.section import Choice, Float, Int, Section, Text, composed, local_path, shown
+
+MAX_FILE_BYTES = 4_000_000  # Unity accepts 4 MiB in one reply, which also holds the actions
 
 
 class SamplerType(Choice):
@@ -100,19 +107,75 @@ class WrittenSampler(Section):
         return SAMPLERS[info.data["sampler_type"]].model_validate(keys)
 
 
-def _read_sampler(written: Any) -> Sampler:
-    if isinstance(written, Sampler):
+def make_sampler(name: str, kind: SamplerType, **keys: Any) -> Sampler:
+    try:
+        return SAMPLERS[kind].model_validate(keys)
+    except ValidationError as failure:
+        problem = failure.errors()[0]["msg"].removeprefix("Value error, ")
+        raise SettingsError(f"Cannot set the environment parameter {name!r}: {problem}.") from None
+
+
+class RawFile(Section):
+    """A file that is sent whole on one of the game's own side channels."""
+
+    file: Text = Field(min_length=1, description="The path of a file to send as raw bytes.")
+    channel: UUID = Field(description="The id of the game's side channel that takes it.")
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _uuid(cls, written: Any) -> UUID:
+        try:
+            return UUID(str(written))
+        except ValueError:
+            raise ValueError(
+                f"{shown(written)} is not a UUID; give the ChannelId of the game's side channel"
+            ) from None
+
+    @cached_property
+    def content(self) -> bytes:
+        """Once read, it is pickled with the value, so other machines need no copy of the file."""
+        path = local_path(self.file).expanduser()
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_FILE_BYTES + 1)
+        except OSError as problem:
+            raise SettingsError(
+                f"Cannot read {path.absolute()}, which environment_parameters names: "
+                f"{problem.strerror}. A relative path starts at the working directory."
+            ) from None
+        if len(content) > MAX_FILE_BYTES:
+            raise SettingsError(
+                f"{path}, which environment_parameters names, is too large for Unity to accept. "
+                f"Keep it within {MAX_FILE_BYTES:,} bytes."
+            )
+        return content
+
+    def __str__(self) -> str:
+        return f"File: {self.file}"
+
+
+ParameterValue = Sampler | RawFile
+
+
+def samplers_among(parameters: Mapping[str, ParameterValue]) -> dict[str, Sampler]:
+    return {name: value for name, value in parameters.items() if not isinstance(value, RawFile)}
+
+
+def _read_value(written: Any) -> ParameterValue:
+    if isinstance(written, ParameterValue):
         return written
-    if isinstance(written, dict):
-        return WrittenSampler.model_validate(written).sampler_parameters
-    return ConstantSampler(value=TypeAdapter(Float).validate_python(written))
+    if not isinstance(written, dict):
+        return ConstantSampler(value=TypeAdapter(Float).validate_python(written))
+    if "sampler_type" not in written and written.keys() & RawFile.model_fields:
+        return RawFile.model_validate(written)
+    return WrittenSampler.model_validate(written).sampler_parameters
 
 
-def _write_sampler(sampler: Sampler) -> dict[str, Any]:
-    return {
-        "sampler_type": sampler.sampler_type.value,
-        "sampler_parameters": sampler.model_dump(mode="json"),
-    }
+def _write_value(value: ParameterValue) -> dict[str, Any]:
+    keys = value.model_dump(mode="json")
+    if isinstance(value, RawFile):
+        return keys
+    return {"sampler_type": value.sampler_type.value, "sampler_parameters": keys}
 
 
 class Measure(Choice):
@@ -143,12 +206,12 @@ class CompletionCriteria(Section):
 
 class Lesson(Section):
     name: Text
-    value: Annotated[Sampler, PlainValidator(_read_sampler), PlainSerializer(_write_sampler)]
+    value: Annotated[ParameterValue, PlainValidator(_read_value), PlainSerializer(_write_value)]
     completion_criteria: CompletionCriteria | None = None
 
 
 class ParameterSettings(Section):
-    """A number or a sampler is a curriculum of one lesson. The last lesson never ends."""
+    """A number, a sampler or a file is a curriculum of one lesson. The last lesson never ends."""
 
     curriculum: tuple[Lesson, ...] = Field(min_length=1)
 
@@ -167,4 +230,12 @@ def read_parameter(name: str, written: Any) -> ParameterSettings:
         isinstance(written, dict) and "curriculum" in written
     ):
         return ParameterSettings.model_validate(written)
-    return ParameterSettings(curriculum=(Lesson(name=name, value=_read_sampler(written)),))
+    return ParameterSettings(curriculum=(Lesson(name=name, value=_read_value(written)),))
+
+
+def read_files(parameters: Mapping[str, ParameterSettings] | None) -> None:
+    """Read every lesson's file now, so that a wrong path does not show hours into a run."""
+    for parameter in (parameters or {}).values():
+        for lesson in parameter.curriculum:
+            if isinstance(lesson.value, RawFile):
+                _ = lesson.value.content

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 from uuid import UUID
 
-from tiltyard.errors import GameError
+from tiltyard.errors import GameError, SettingsError
 
 _Value = TypeVar("_Value")
 
@@ -34,7 +34,7 @@ class OutgoingMessage:
 
     def write_string(self, text: str) -> None:
         if not text.isascii():
-            raise ValueError(
+            raise SettingsError(
                 f"Unity reads strings as ASCII, so it would garble {text[:60]!r}. "
                 "Send other text as raw bytes."
             )
@@ -100,7 +100,12 @@ class SideChannel(ABC):
     """Messages to and from the game's channel of the same id, beside the steps."""
 
     def __init__(self, channel_id: UUID | str) -> None:
-        self._channel_id = UUID(str(channel_id))
+        try:
+            self._channel_id = UUID(str(channel_id))
+        except ValueError:
+            raise SettingsError(
+                f"{channel_id!r} is not a UUID. Give the ChannelId of the game's side channel."
+            ) from None
         self.message_queue: list[bytes] = []
 
     @property

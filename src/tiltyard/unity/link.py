@@ -4,7 +4,7 @@ The handshake is answered here, in gRPC's threads, so that it needs nothing from
 Everything else is reported as an event.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 from time import perf_counter
@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import grpc
 
-from tiltyard.errors import GameError
 from tiltyard.unity import replies
+from tiltyard.unity.channels import SideChannel
 from tiltyard.unity.messages import STATUS_OK, Message, parse_request
 from tiltyard.unity.server import Server, confirm_reply
+from tiltyard.unity.switchboard import Switchboard
 from tiltyard.unity.versions import GameVersions
 
 
@@ -23,7 +24,16 @@ class Orders(NamedTuple):
     """What a game should have been told by now. Replaced whole, since two threads read it."""
 
     parameters: bytes  # side-channel frames
+    files: Mapping[str, bytes]  # a frame for each parameter that is a file
     resets: int = 0  # how many have been asked for
+
+    def frames_since(self, told: "Orders | None") -> bytes:
+        """A file is sent only when it changes, since a game may rebuild its scene for it."""
+        if self is told:
+            return b""
+        sent = told.files if told else {}
+        files = (frame for name, frame in self.files.items() if frame != sent.get(name))
+        return self.parameters + b"".join(files)
 
 
 @dataclass(frozen=True)
@@ -33,18 +43,24 @@ class Welcome:
     seed: int
     num_areas: int
     engine: bytes  # side-channel frames
+    make_channels: Callable[[], Sequence[SideChannel]]  # which may have queued messages
 
 
 class Connection:
     """One game, from its first call to its last."""
 
-    def __init__(self, versions: GameVersions, peer: str) -> None:
-        self.versions, self.peer = versions, peer
+    def __init__(self, versions: GameVersions, peer: str, channels: Switchboard) -> None:
+        self.versions, self.peer, self.channels = versions, peer, channels
         self.told: Orders | None = None  # None until the handshake is over
         self.is_open = True
         self._answers: SimpleQueue[bytes] = SimpleQueue()
         self._receipts: SimpleQueue[None] = SimpleQueue()
         self.answered_at = perf_counter()
+
+    def take_frames(self, orders: Orders) -> bytes:
+        """The side-channel data for the next reply. The user's comes last, and so prevails."""
+        told, self.told = self.told, orders
+        return orders.frames_since(told) + self.channels.collect()
 
     def answer(self, reply: bytes) -> None:
         """Give the reply to a call that has been reported."""
@@ -81,7 +97,7 @@ class Left(NamedTuple):
     connection: Connection
 
 
-LinkEvent = Connected | Called | Left | GameError
+LinkEvent = Connected | Called | Left | Exception
 
 
 class Link:
@@ -113,14 +129,15 @@ class Link:
 
     def _exchange(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            request = parse_request(data)
-            output = request.output
-            if not output.HasField("records") and output.HasField("introduction"):
-                return self._greet(output.introduction, context.peer())
-        except GameError as error:
+            return self._respond(parse_request(data), context)
+        except Exception as error:  # perhaps from the user's channels, and gRPC would swallow it
             self._report(error)
             return replies.STOP
 
+    def _respond(self, request: Message, context: grpc.ServicerContext) -> bytes:
+        output = request.output
+        if not output.HasField("records") and output.HasField("introduction"):
+            return self._greet(output.introduction, context.peer())
         connection = self._connection
         if connection is None or not connection.is_open:
             return replies.STOP
@@ -131,8 +148,7 @@ class Link:
             self._report(Left(connection))
             return replies.STOP
         if connection.told is None:
-            connection.told = orders = self.orders
-            return replies.reset(self._welcome.engine + orders.parameters)
+            return replies.reset(self._welcome.engine + connection.take_frames(self.orders))
         self._report(Called(connection, output, perf_counter() - connection.answered_at))
         return connection.await_answer()
 
@@ -142,10 +158,11 @@ class Link:
         versions = GameVersions.read(
             introduction.communication_version, introduction.package_version
         )
+        channels = Switchboard(self._welcome.make_channels())
         if self._connection is not None:
             self._connection.hang_up()
             self._replaced_peers.add(self._connection.peer)
         self._replaced_peers.discard(peer)
-        self._connection = Connection(versions, peer)
+        self._connection = Connection(versions, peer, channels)
         self._report(Connected(self._connection))
         return replies.welcome(versions, self._welcome.seed, self._welcome.num_areas)

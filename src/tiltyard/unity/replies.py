@@ -46,9 +46,12 @@ def _command(body: bytes, side_channel: bytes) -> bytes:
         body += field(5, side_channel)
     reply = _GO_ON + field(3, field(1, body))
     if len(reply) > MAX_REPLY_BYTES:
+        what, cure = "actions", "Put fewer agents in the scene, and raise --num-envs instead."
+        if len(side_channel) > len(reply) / 2:
+            what, cure = "side-channel messages", "Send less at a time."
         raise GameError(
-            f"The actions for one step take {len(reply):,} bytes, but Unity accepts at most "
-            f"{MAX_REPLY_BYTES:,}. Put fewer agents in the scene, and raise --num-envs instead."
+            f"The {what} for one step take {len(reply):,} bytes, but Unity accepts at most "
+            f"{MAX_REPLY_BYTES:,}. {cure}"
         )
     return reply
 

@@ -1,50 +1,95 @@
-"""Engine settings and environment parameters on their way out; statistics on their way in."""
+"""The frames of side channels, and the messages of the three that training itself uses."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from uuid import UUID
 
 from tiltyard.errors import GameError, SettingsError
 from tiltyard.settings.game import EngineSettings
-from tiltyard.settings.parameters import ConstantSampler, GaussianSampler, Sampler, UniformSampler
+from tiltyard.settings.parameters import (
+    ConstantSampler,
+    GaussianSampler,
+    ParameterValue,
+    RawFile,
+    Sampler,
+    UniformSampler,
+    samplers_among,
+)
 from tiltyard.steps import Aggregation, GameStatistic
 
-_ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
-_PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
-_STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le
+ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
+PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400")
+STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
+_STATISTICS_ADDRESS = STATISTICS.bytes_le  # a UUID as frames hold it
 _FRAME_HEAD = struct.Struct("<16sI")
 
 
 def engine_frames(engine: EngineSettings) -> bytes:
-    payloads = (
-        struct.pack("<iii", 0, engine.width, engine.height),
-        struct.pack("<ii", 1, engine.quality_level),
-        struct.pack("<if", 2, engine.time_scale),
-        struct.pack("<ii", 3, engine.target_frame_rate),
-        struct.pack("<ii", 4, engine.capture_frame_rate),
+    messages = engine_messages(
+        engine.width,
+        engine.height,
+        engine.quality_level,
+        engine.time_scale,
+        engine.target_frame_rate,
+        engine.capture_frame_rate,
     )
-    return b"".join(_frame(_ENGINE, payload) for payload in payloads)
+    return b"".join(frame(ENGINE.bytes_le, message) for message in messages)
 
 
-def parameter_frames(parameters: Mapping[str, Sampler], env_id: int) -> bytes:
-    """Each sampler's seed is raised by `env_id`, or all players would draw the same values."""
-    frames = []
-    for name, sampler in parameters.items():
-        if not name.isascii():
-            raise SettingsError(
-                f"Unity reads the names of environment parameters as ASCII, so it would never "
-                f"find {name!r}. Rename it in the config and in the game."
-            )
-        try:
-            value = _sampler(sampler, (sampler.seed + env_id) % 2**31)
-        except OverflowError:
-            raise SettingsError(
-                f"The environment parameter {name!r} ({sampler}) does not fit Unity's 32-bit "
-                "floats. Keep its numbers within 3.4e38."
-            ) from None
-        frames.append(_frame(_PARAMETERS, struct.pack("<i", len(name)) + name.encode() + value))
-    return b"".join(frames)
+def engine_messages(
+    width: int | None,
+    height: int | None,
+    quality_level: int | None,
+    time_scale: float | None,
+    target_frame_rate: int | None,
+    capture_frame_rate: int | None,
+) -> list[bytes]:
+    """One for each setting that is given. It starts with the setting's place in this list."""
+    settings = (
+        ("<iii", width, height),
+        ("<ii", quality_level),
+        ("<if", time_scale),
+        ("<ii", target_frame_rate),
+        ("<ii", capture_frame_rate),
+    )
+    return [
+        struct.pack(layout, kind, *values)
+        for kind, (layout, *values) in enumerate(settings)
+        if None not in values
+    ]
+
+
+def parameter_frames(parameters: Mapping[str, ParameterValue], env_id: int) -> bytes:
+    return b"".join(
+        frame(PARAMETERS.bytes_le, parameter_message(name, sampler, env_id))
+        for name, sampler in samplers_among(parameters).items()
+    )
+
+
+def file_frames(parameters: Mapping[str, ParameterValue]) -> dict[str, bytes]:
+    return {
+        name: frame(value.channel.bytes_le, value.content)
+        for name, value in parameters.items()
+        if isinstance(value, RawFile)
+    }
+
+
+def parameter_message(name: str, sampler: Sampler, env_id: int = 0) -> bytes:
+    """The sampler's seed is raised by `env_id`, or all players would draw the same values."""
+    if not name.isascii():
+        raise SettingsError(
+            f"Unity reads the names of environment parameters as ASCII, so it would never "
+            f"find {name!r}. Rename it in the config and in the game."
+        )
+    try:
+        value = _sampler(sampler, (sampler.seed + env_id) % 2**31)
+    except OverflowError:
+        raise SettingsError(
+            f"The environment parameter {name!r} ({sampler}) does not fit Unity's 32-bit "
+            "floats. Keep its numbers within 3.4e38."
+        ) from None
+    return struct.pack("<i", len(name)) + name.encode() + value
 
 
 def _sampler(sampler: Sampler, seed: int) -> bytes:
@@ -58,25 +103,31 @@ def _sampler(sampler: Sampler, seed: int) -> bytes:
     return struct.pack(f"<iiii{len(bounds)}f", 1, seed, 2, len(bounds), *bounds)
 
 
-def _frame(channel: bytes, payload: bytes) -> bytes:
-    return _FRAME_HEAD.pack(channel, len(payload)) + payload
+def frame(address: bytes, message: bytes) -> bytes:
+    return _FRAME_HEAD.pack(address, len(message)) + message
 
 
-def read_statistics(frames: bytes) -> list[GameStatistic]:
-    """Frames of other channels are skipped: games send their own."""
-    statistics = []
+def split_frames(frames: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each frame's address and message."""
     end = 0
     while end < len(frames):
         start = end + _FRAME_HEAD.size
         if start > len(frames):
             raise _cut_short(len(frames), start)
-        channel, length = _FRAME_HEAD.unpack_from(frames, end)
+        address, length = _FRAME_HEAD.unpack_from(frames, end)
         end = start + length
         if end > len(frames):
             raise _cut_short(len(frames), end)
-        if channel == _STATISTICS:
-            statistics.append(_statistic(frames[start:end]))
-    return statistics
+        yield address, frames[start:end]
+
+
+def read_statistics(frames: bytes) -> list[GameStatistic]:
+    """Frames of other channels are skipped: games send their own."""
+    return [
+        read_statistic(message)
+        for address, message in split_frames(frames)
+        if address == _STATISTICS_ADDRESS
+    ]
 
 
 def _cut_short(length: int, needed: int) -> GameError:
@@ -86,7 +137,7 @@ def _cut_short(length: int, needed: int) -> GameError:
     )
 
 
-def _statistic(payload: bytes) -> GameStatistic:
+def read_statistic(payload: bytes) -> GameStatistic:
     end = 4 + int.from_bytes(payload[:4], "little")
     try:
         value, aggregation = struct.unpack_from("<fi", payload, end)
