@@ -32,6 +32,11 @@ def run(words: Sequence[str]) -> None:
     # Only warnings: a config is often checked on another machine than the one that trains.
     for place, path in _missing_files(settings):
         logger.warning("%s: %s does not exist here.", place, printable(str(path)))
+    if settings.env_settings.is_foreign:
+        from tiltyard.envs.foreign.making import read_arguments, read_name
+
+        read_name(str(settings.env_settings.env_path))
+        read_arguments(settings.env_settings.env_args or ())
     show(json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings))
 
 
@@ -45,7 +50,7 @@ def _summary(settings: RunSettings) -> str:
 
 def _missing_files(settings: RunSettings) -> Iterator[tuple[str, Path]]:
     env = settings.env_settings
-    if env.env_path and not env.scene:
+    if env.env_path and env.is_unity:
         build = local_path(env.env_path)
         # A build may be named without its extension, or with another platform's.
         stems = (build, build.parent / build.stem)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.envs.scenes.catalog import bundled_config, scene_of
-from tiltyard.settings.game import SCENE_PREFIX
+from tiltyard.errors import SettingsError
+from tiltyard.settings.game import FOREIGN_PREFIXES, SCENE_PREFIX
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.run import RunSettings
 
@@ -14,6 +15,8 @@ def settings_for(
     config: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]
 ) -> RunSettings:
     named = overrides.get("env_path") if config is None else config
+    if isinstance(named, str) and named.startswith(FOREIGN_PREFIXES):
+        return _with_foreign_defaults({"env_path": named, **overrides})
     if not (isinstance(named, str) and named.startswith(SCENE_PREFIX)):
         source = Path(config).expanduser() if isinstance(config, str | Path) else config
         return load_settings(source, overrides)
@@ -23,3 +26,16 @@ def settings_for(
     if overrides.get("env_path", named) == named:
         overrides = {**overrides, "env_path": SCENE_PREFIX + scene_of(name)}
     return load_settings(source, overrides)
+
+
+def _with_foreign_defaults(overrides: Mapping[str, Any]) -> RunSettings:
+    from tiltyard.envs.foreign.defaults import default_config
+
+    naming = {key: overrides[key] for key in ("env_path", "env_args") if key in overrides}
+    env = load_settings({"default_settings": {}}, naming).env_settings
+    if not env.is_foreign:
+        raise SettingsError(
+            f"--env is {env.env_path}, but another environment stands in the place of the config. "
+            "Leave out one of them."
+        )
+    return load_settings(default_config(env), overrides)

@@ -40,6 +40,23 @@ def make_environment(name: str, words: Sequence[str], render: bool = False) -> A
         raise fault(name, "being made", error) from error
 
 
+def read_name(name: str) -> tuple[str, str, str]:
+    """The kind, the module, and the id or factory. What is not given is empty."""
+    kind, *parts = name.split(":")
+    counts = {"gym": (1, 2), "pettingzoo": (1,), "python": (2,)}[kind]
+    if len(parts) not in counts or not all(parts):
+        raise SettingsError(f"Cannot read --env {name}. Write {_FORMS[kind]}.")
+    if kind == "gym" and len(parts) == 1:
+        return kind, "", parts[0]
+    module, *entry = parts
+    if module.endswith(".py") or not all(module.split(".")) or {"/", "\\"} & set(module):
+        raise SettingsError(
+            f"--env {name} has {module!r} where a module's name belongs. Write it as for "
+            "`import`: games.maze for games/maze.py under the current folder."
+        )
+    return kind, module, "".join(entry)
+
+
 def read_arguments(words: Sequence[str]) -> dict[str, Any]:
     arguments = {}
     for word in words:
@@ -62,18 +79,13 @@ def _value(text: str) -> Any:
 
 
 def _factory(name: str) -> Callable[..., Any]:
-    kind, *parts = name.split(":")
-    match kind, *(part for part in parts if all(parts)):
-        case "gym", env_id:
-            return partial(_make_registered, env_id)
-        case "gym", module, env_id:
+    kind, module, entry = read_name(name)
+    if kind == "gym":
+        if module:
             _imported(name, module)
-            return partial(_make_registered, env_id)
-        case "pettingzoo", module:
-            return _function(name, _imported(name, module), "parallel_env", "env")
-        case "python", module, function:
-            return _function(name, _imported(name, module), function)
-    raise SettingsError(f"Cannot read --env {name}. Write {_FORMS[kind]}.")
+        return partial(_make_registered, entry)
+    wanted = ("parallel_env", "env") if kind == "pettingzoo" else (entry,)
+    return _function(name, _imported(name, module), *wanted)
 
 
 def _make_registered(env_id: str, /, **arguments: Any) -> Any:
@@ -81,17 +93,12 @@ def _make_registered(env_id: str, /, **arguments: Any) -> Any:
         return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise SettingsError(
-            f"Gymnasium has no environment {env_id!r}. {str(error).rstrip('. ')} "
-            f"(If a module of yours registers it, write --env gym:MODULE:{env_id})"
+            f"Gymnasium has no environment {env_id!r}. {str(error).strip()}\n"
+            f"If a module of yours registers it, write --env gym:MODULE:{env_id}."
         ) from error
 
 
 def _imported(name: str, module: str) -> ModuleType:
-    if module.endswith(".py") or not all(module.split(".")) or {"/", "\\"} & set(module):
-        raise SettingsError(
-            f"--env {name} has {module!r} where a module's name belongs. Write it as for "
-            "`import`: games.maze for games/maze.py under the current folder."
-        )
     # Last, so that no file of the user's hides a module that the trainer has yet to import.
     if (folder := str(Path.cwd())) not in sys.path:
         sys.path.append(folder)
@@ -118,8 +125,8 @@ def _function(name: str, module: ModuleType, *wanted: str) -> Callable[..., Any]
     guess = closest(wanted[0], [key for key, value in vars(module).items() if callable(value)])
     advice = f"Did you mean {guess}?" if guess else f"Write {_FORMS[name.partition(':')[0]]}."
     raise SettingsError(
-        f"--env {name} needs a function named {' or '.join(wanted)}, but {module!r} has none. "
-        + advice
+        f"--env {name} needs a function named {' or '.join(wanted)}, but {module.__name__!r} has "
+        f"none. {advice}"
     )
 
 

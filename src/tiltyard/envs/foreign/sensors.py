@@ -11,7 +11,8 @@ from tiltyard.envs.foreign.spaces import Leaf
 from tiltyard.errors import GameError
 from tiltyard.specs import Array, ObservationSpec
 
-_IMAGE_SIDE = 20  # a smaller grid of numbers is more likely a board or a table than a picture
+# The least that the default encoder takes. A smaller grid is more likely a board than a picture.
+PICTURE_SIDE = 20
 
 
 class Sensor:
@@ -44,15 +45,15 @@ class Sensor:
 
 
 class _OneHot(Sensor):
+    def __init__(self, behavior: str, leaf: Leaf) -> None:
+        super().__init__(behavior, leaf)
+        self._dtype = np.dtype(np.int64)
+
     def _describe(self, name: str, space: Any) -> ObservationSpec:
         self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         self._offsets = np.cumsum(self._sizes, dtype=np.int64) - self._sizes.astype(np.int64)
         self._starts = np.ravel(space.start).astype(np.int64)
         return ObservationSpec(name, (int(self._sizes.sum()),))
-
-    def __init__(self, behavior: str, leaf: Leaf) -> None:
-        super().__init__(behavior, leaf)
-        self._dtype = np.dtype(np.int64)
 
     def _encode(self, values: Array) -> Array:
         values = values.reshape(len(values), len(self._sizes))
@@ -87,7 +88,7 @@ def _is_image(space: Any) -> bool:
     rank = len(space.shape)
     if not isinstance(space, spaces.Box) or rank not in (2, 3, 4):
         return False
-    is_large = min(_as_image(space.shape)[1:]) >= _IMAGE_SIDE
+    is_large = min(_as_image(space.shape)[1:]) >= PICTURE_SIDE
     if _holds_bytes(space):
         return is_large or rank > 2
     return is_large and rank > 2

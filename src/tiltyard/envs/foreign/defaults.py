@@ -1,0 +1,37 @@
+"""The config of an environment that is trained without one. It follows the spaces alone."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tiltyard.envs.foreign.pool import ForeignPool
+from tiltyard.envs.foreign.sensors import PICTURE_SIDE
+from tiltyard.settings.behavior import merge
+from tiltyard.settings.game import EnvSettings
+from tiltyard.settings.network import VisualEncoder
+from tiltyard.specs import ObservationKind
+
+_AGENTS = 8  # over all copies: enough to share the cost of a decision
+_FOR_IMAGES = {
+    "hyperparameters": {"learning_rate": 0.0003, "num_epoch": 4},
+    "network_settings": {"hidden_units": 256},
+}
+
+
+def default_config(env: EnvSettings) -> dict[str, Any]:
+    """This makes one copy of the environment, to look at it."""
+    with closing(ForeignPool(env, [0], 0, {})) as pool:
+        sensors = [sensor for spec in pool.specs for sensor in spec.observations]
+        copies = math.ceil(_AGENTS / pool.agents)
+    config = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
+    behavior = config["default_settings"]
+    sides = [min(each.shape[1:]) for each in sensors if each.kind is ObservationKind.IMAGE]
+    if sides and min(sides) < PICTURE_SIDE:
+        encoder = {"vis_encode_type": VisualEncoder.FULLY_CONNECTED.value}
+        behavior = merge(behavior, {"network_settings": encoder})
+    if sides and max(sides) >= PICTURE_SIDE:
+        behavior = merge(behavior, _FOR_IMAGES)
+    return {"default_settings": behavior, "env_settings": {"num_envs": copies}}

@@ -1,0 +1,24 @@
+# For a Gymnasium or PettingZoo environment that is trained without a config.
+default_settings:
+  trainer_type: ppo
+  hyperparameters:
+    batch_size: 128
+    buffer_size: 2048
+    learning_rate: 0.001
+    beta: 0.003
+    epsilon: 0.2
+    lambd: 0.95
+    num_epoch: 8
+    learning_rate_schedule: linear
+    max_grad_norm: 0.5
+  network_settings:
+    normalize: true
+    hidden_units: 64
+    num_layers: 2
+  reward_signals:
+    extrinsic:
+      gamma: 0.99
+      strength: 0.1 # such games often pay on every step, and a critic learns large values slowly
+  max_steps: 500000
+  time_horizon: 128
+  summary_freq: 10000
