@@ -1,0 +1,96 @@
+"""`tiltyard eval`."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tiltyard.cli.commands import parser_of
+from tiltyard.cli.flags import add_setting_flags, overrides_in
+from tiltyard.cli.output import show
+from tiltyard.settings.game import EngineSettings, EnvSettings
+
+if TYPE_CHECKING:
+    from tiltyard.judging.scores import Estimate, Score
+
+_SETTINGS = [
+    *(key for key in EnvSettings.model_fields if key != "num_collectors"),
+    *EngineSettings.model_fields,
+    "debug",
+]
+
+
+def run(words: Sequence[str]) -> None:
+    typed = _parser().parse_args(words)
+    flags = {key: value for key, value in overrides_in(vars(typed)).items() if key in _SETTINGS}
+    # Not only warnings: the Editor's user must be told when to press Play.
+    logging.basicConfig(stream=sys.stderr, format="[%(levelname)s] %(message)s", force=True)
+    logging.getLogger("tiltyard").setLevel(logging.DEBUG if "debug" in flags else logging.INFO)
+
+    from tiltyard.judging.evaluation import evaluate
+
+    video = typed.video and typed.video.expanduser()
+    with redirect_stdout(sys.stderr):  # what an environment prints would spoil the JSON
+        scores = evaluate(
+            typed.model.expanduser(), flags, typed.episodes, typed.deterministic, video
+        )
+    if typed.json:
+        show(json.dumps({name: _as_data(score) for name, score in scores.items()}, indent=2))
+    else:
+        show("\n".join(_as_text(name, score) for name, score in scores.items()))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = parser_of("eval")
+    parser.usage = "%(prog)s MODEL [flags]"
+    parser.allow_abbrev = False  # it would also judge the words after --env-args
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="A run folder, a checkpoint or an ONNX file.")
+    add("--episodes", type=_count, default=100, metavar="N", help="Per behaviour. Default: 100.")
+    add("--deterministic", action="store_true", help="Take the likeliest actions.")
+    add("--json", action="store_true", help="Print the result as JSON.")
+    add("--video", type=Path, metavar="FILE", help="Record a .gif or an .mp4. Not for Unity games.")
+    add_setting_flags(parser, _SETTINGS)
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _as_data(score: "Score") -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for name, estimate in (("return", score.own_return), ("group_return", score.group_return)):
+        if estimate is not None:
+            mean, margin = estimate
+            data[f"mean_{name}"] = mean
+            data[f"{name}_interval"] = None if margin is None else [mean - margin, mean + margin]
+    return data | {
+        "mean_length": score.mean_length,
+        "episodes": score.episodes,
+        "model": str(score.model),
+    }
+
+
+def _as_text(behavior: str, score: "Score") -> str:
+    lines = [
+        f"{behavior}: {score.episodes:,} episode{'s' * (score.episodes != 1)} of {score.model}",
+        f"Mean return          {_in_words(score.own_return)}",
+    ]
+    if score.group_return is not None:
+        lines.append(f"Mean group return    {_in_words(score.group_return)}")
+    lines.append(f"Mean episode length  {score.mean_length:.1f} decisions")
+    return "\n  ".join(lines)
+
+
+def _in_words(estimate: "Estimate") -> str:
+    mean, margin = estimate
+    if margin is None:
+        return f"{mean:.3f}"
+    return f"{mean:.3f} (95% interval {mean - margin:.3f} to {mean + margin:.3f})"

@@ -1,0 +1,1 @@
+"""Judging what training made: acting from a saved model, measuring it, and drawing curves."""

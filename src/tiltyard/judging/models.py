@@ -1,0 +1,71 @@
+"""Which files a path to a model stands for."""
+
+import re
+from pathlib import Path
+
+from tiltyard.checkpoints import layout
+from tiltyard.checkpoints.seal import read_sealed
+from tiltyard.errors import CheckpointError
+
+_VARIANT = re.compile(r"-(\d+|best)\Z")
+
+
+def find_models(path: Path) -> dict[str, Path]:
+    """A file for each behaviour, by the behaviour's name as files spell it."""
+    if path.is_file():
+        return {_behavior_of(path): path}
+    if not path.is_dir():
+        raise CheckpointError(
+            f"{path} does not exist. Give a run folder, a checkpoint (.pt) or an ONNX file."
+        )
+    if models := models_of_run(path):
+        return models
+    raise CheckpointError(
+        f"{path} holds no model. Give the folder of one run that has saved, such as "
+        "results/RUN_ID, or a checkpoint (.pt) or an ONNX file."
+    )
+
+
+def models_of_run(run: Path) -> dict[str, Path]:
+    """Each behaviour's latest."""
+    names = {directory.name for directory in layout.behavior_dirs(run)}
+    finals = {file.stem for file in run.glob("*.onnx")}
+    names |= {stem for stem in finals if not _VARIANT.search(stem)}
+    return {name: model for name in sorted(names) if (model := _latest(run / name))}
+
+
+def run_around(path: Path) -> Path | None:
+    """The run folder that `path` is, or lies in."""
+    path = path.resolve()
+    if path.is_dir():
+        return path
+    places = [path.parent]
+    if path.name in (layout.LATEST, layout.PREVIOUS) or path.stem.startswith(path.parent.name):
+        places.append(path.parent.parent)
+    return next((run for run in places if (run / layout.LOGS).is_dir()), None)
+
+
+def by_behavior(models: dict[str, Path], behavior: str) -> Path | None:
+    """mlagents-learn does not escape names."""
+    return models.get(layout.file_name(behavior)) or models.get(behavior)
+
+
+def _behavior_of(file: Path) -> str:
+    if file.name in (layout.LATEST, layout.PREVIOUS):
+        return file.resolve().parent.name
+    return file.stem if file.with_suffix("").is_dir() else _VARIANT.sub("", file.stem)
+
+
+def _latest(directory: Path) -> Path | None:
+    """A checkpoint comes first, since a run that was killed has an older final model, or none."""
+    for checkpoint in (directory / layout.LATEST, directory / layout.PREVIOUS):
+        try:
+            read_sealed(checkpoint)
+        except CheckpointError:  # missing, damaged, or another trainer's
+            continue
+        return checkpoint
+    if layout.final_model(directory).is_file():
+        return layout.final_model(directory)
+    steps = (file.stem.removeprefix(f"{directory.name}-") for file in directory.glob("*.onnx"))
+    last = max((int(step) for step in steps if step.isdecimal()), default=None)
+    return None if last is None else layout.numbered(directory, last, ".onnx")
