@@ -12,7 +12,7 @@ from tiltyard.settings.parameters import (
     Lesson,
     Measure,
     ParameterSettings,
-    Sampler,
+    ParameterValue,
 )
 from tiltyard.specs import Array
 
@@ -85,7 +85,7 @@ class Curriculum:
             if lesson.completion_criteria
         )
 
-    def samplers(self) -> dict[str, Sampler]:
+    def samplers(self) -> dict[str, ParameterValue]:
         return {name: self._lesson(name).value for name in self._curricula}
 
     def announce(self) -> None:

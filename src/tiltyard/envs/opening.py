@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tiltyard.envs.pool import EnvPool
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import ParameterValue
+from tiltyard.settings.parameters import ParameterValue, RawFile
 from tiltyard.unity.channels import ChannelFactory
 
 logger = logging.getLogger(__name__)
@@ -25,14 +25,21 @@ def open_pool(
     render: bool = False,  # for other libraries' environments, which must be told in advance
 ) -> EnvPool:
     """Each kind of pool is imported only when it is needed, to keep the start short."""
-    if env.scene is None:
+    if env.is_unity:
         from tiltyard.envs.unity import UnityPool
 
         return UnityPool(
             env, engine, env_ids, seed, log_dir, parameters, has_stepped, side_channels
         )
-    if side_channels is not None and 0 in env_ids:
-        logger.warning("Only Unity games have side channels, so %s ignores them.", env.env_path)
+    has_files = any(isinstance(value, RawFile) for value in parameters.values())
+    if (side_channels or has_files) and 0 in env_ids:
+        logger.warning(
+            "%s is not a Unity game, so it gets nothing that is sent by side channel.", env.env_path
+        )
+    if env.is_foreign:
+        from tiltyard.envs.foreign.pool import ForeignPool
+
+        return ForeignPool(env, env_ids, seed, parameters, render)
     from tiltyard.envs.scenes.pool import ScenePool
 
     return ScenePool(env, env_ids, seed, parameters)

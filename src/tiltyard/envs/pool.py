@@ -1,11 +1,14 @@
 """The seam between collectors and games."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Protocol
+
+import numpy as np
 
 from tiltyard.settings.parameters import ParameterValue
 from tiltyard.specs import BehaviorKey
-from tiltyard.steps import Actions, EnvRestart, EnvStep
+from tiltyard.steps import Actions, EnvRestart, EnvStep, Step
 
 
 class EnvPool(Protocol):
@@ -38,3 +41,12 @@ class EnvPool(Protocol):
 
     def close(self) -> None:
         """End every environment within a few seconds. A second call does nothing."""
+
+
+def idle_actions(step: Step) -> Actions:
+    """Zeros, or where a branch's first choice is forbidden, the first that is allowed."""
+    spec = step.spec.actions
+    discrete = np.zeros((step.decisions, len(spec.branches)), np.int32)
+    for branch, (start, end) in enumerate(pairwise(spec.branch_edges)):
+        discrete[:, branch] = step.allowed[:, start:end].argmax(axis=1)
+    return Actions(np.zeros((step.decisions, spec.continuous), np.float32), discrete)

@@ -1,23 +1,21 @@
 """Which environments a collector gets, and starting them."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
-
-import numpy as np
 
 from tiltyard.envs.opening import open_pool
-from tiltyard.envs.pool import EnvPool
-from tiltyard.envs.scenes.catalog import make_scene
+from tiltyard.envs.pool import EnvPool, idle_actions
 from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import ParameterValue
-from tiltyard.steps import Actions
+from tiltyard.steps import EnvStep
 from tiltyard.unity.channels import ChannelFactory
 
 PLAYERS_PER_COLLECTOR = 8
 _CORES_PER_COLLECTOR = 4  # its players need most of them
 _SCENE_STEP_WORTH_A_PROCESS = 1e-3  # seconds
+_FOREIGN_STEP_WORTH_A_PROCESS = 2e-4  # such a copy usually has one agent, a scene a dozen
 
 
 @dataclass(frozen=True)
@@ -49,24 +47,25 @@ def collector_count(env: EnvSettings, cores: int) -> int:
     """One collector acts for all its environments in one batch, so it pays to have few."""
     if env.num_collectors != "auto":
         wanted = env.num_collectors
-    elif env.scene is None:
+    elif env.is_unity:
         wanted = min(env.environments // PLAYERS_PER_COLLECTOR, cores // _CORES_PER_COLLECTOR)
-    elif env.environments > 1 and _scene_step_seconds(env) > _SCENE_STEP_WORTH_A_PROCESS:
+    elif env.environments > 1 and _is_slow(env):
         wanted = cores
     else:
         wanted = min(env.environments // PLAYERS_PER_COLLECTOR, cores // 2)
     return max(min(wanted, env.environments), 1)
 
 
-def _scene_step_seconds(env: EnvSettings) -> float:
-    scene = make_scene(str(env.scene), 0, env.env_args or ())
-    step, spec, durations = scene.reset(), scene.spec.actions, []
-    for _ in range(5):
-        actions = Actions(
-            np.zeros((step.decisions, spec.continuous), np.float32),
-            np.zeros((step.decisions, len(spec.branches)), np.int32),
-        )
-        started = perf_counter()
-        step = scene.step(actions)
-        durations.append(perf_counter() - started)
-    return min(durations)
+def _is_slow(env: EnvSettings) -> bool:
+    """Whether a copy's step, which the collector itself simulates, is worth a process."""
+    durations = []
+    # Not copy 0, which gives the warnings of the whole run.
+    with closing(open_pool(env, EngineSettings(), [1], 0, Path(), {})) as pool:
+        for _ in range(6):
+            for message in pool.receive(0):
+                if isinstance(message, EnvStep):
+                    durations.append(message.seconds)
+                    asking = {key: step for key, step in message.steps.items() if step.decisions}
+                    pool.reply(message.env_id, {key: idle_actions(asking[key]) for key in asking})
+    limit = _FOREIGN_STEP_WORTH_A_PROCESS if env.is_foreign else _SCENE_STEP_WORTH_A_PROCESS
+    return min(durations[1:]) > limit  # the first is a reset

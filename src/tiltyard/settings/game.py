@@ -8,6 +8,14 @@ from tiltyard.settings.section import Choice, Float, Int, Section, Text
 
 SCENE_PREFIX = "scene:"
 FOREIGN_PREFIXES = ("gym:", "pettingzoo:", "python:")
+FOR_WATCHING = {
+    "width": 1280,
+    "height": 720,
+    "time_scale": 1.0,
+    "target_frame_rate": 60,
+    "capture_frame_rate": 60,
+    "no_graphics": False,
+}
 _INT32 = 2**31
 
 
@@ -129,3 +137,12 @@ class EngineSettings(Section):
     )
     no_graphics: bool = Field(default=False, description="Run the players without rendering.")
     no_graphics_monitor: bool = Field(default=False, description="The same, for all but the first.")
+    play: bool = Field(
+        default=False, description="For watching: 1280x720, time scale 1, 60 frames per second."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _play_changes_the_defaults(cls, written: Any) -> Any:
+        plays = isinstance(written, dict) and written.get("play")
+        return FOR_WATCHING | written if plays else written

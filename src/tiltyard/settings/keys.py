@@ -12,6 +12,7 @@ from tiltyard.settings.parameters import (
     CompletionCriteria,
     Lesson,
     ParameterSettings,
+    RawFile,
     WrittenSampler,
 )
 from tiltyard.settings.problems import KeyPath
@@ -49,10 +50,10 @@ _SECTIONS: dict[str, tuple[type[Section], ...]] = {
     "checkpoint_settings": (CheckpointSettings,),
     "torch_settings": (TorchSettings,),
     "distributed_settings": (DistributedSettings,),
-    _PARAMETER: (ParameterSettings, WrittenSampler),
+    _PARAMETER: (ParameterSettings, WrittenSampler, RawFile),
     _LESSON: (Lesson,),
     "completion_criteria": (CompletionCriteria,),
-    "value": (WrittenSampler,),
+    "value": (WrittenSampler, RawFile),
     "sampler_parameters": tuple(SAMPLERS.values()),
 }
 
@@ -102,7 +103,7 @@ def cure_for_unknown(path: KeyPath) -> str:
         owners = [kind for kind, model in kinds.items() if key in model.model_fields]
         if owners:
             return f"it is for {' and '.join(owners)} only; remove it"
-        return "give either a curriculum or a sampler"
+        return "give just one of a curriculum, a sampler and a file"
     if key in _OLD_KEYS:
         return _OLD_KEYS[key]
     if home := next((name for name, keys in KEYS.items() if key in keys), None):

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from tiltyard.settings.keys import BEHAVIOR, KEYS, SWITCHES, TOP, cure_for_unknown, section_at
+from tiltyard.settings.parameters import WrittenSampler
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import shown
 
@@ -23,6 +24,7 @@ _OBSOLETE = {
     (TOP, "curriculum"),
     (TOP, "parameter_randomization"),
 }
+_SAMPLER_KEYS = set(WrittenSampler.model_fields)
 _BOOL = TypeAdapter(bool)
 
 
@@ -33,8 +35,8 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
     if not isinstance(written, Mapping):
         return written
     section = section_at(path)
-    is_sampler = written.keys() >= set(KEYS["value"]) and "curriculum" not in written
-    known = KEYS["value"] if is_sampler else KEYS.get(section or "", [])
+    is_sampler = written.keys() >= _SAMPLER_KEYS and "curriculum" not in written
+    known = [*_SAMPLER_KEYS, "resampling_interval"] if is_sampler else KEYS.get(section or "", [])
     lenient = is_sampler or section in _IGNORE_UNKNOWN_KEYS
     kept = {}
     for name, value in written.items():

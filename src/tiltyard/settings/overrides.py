@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import DistributedSettings, TorchSettings
-from tiltyard.settings.game import EngineSettings, EnvSettings
+from tiltyard.settings.game import FOR_WATCHING, EngineSettings, EnvSettings
 from tiltyard.settings.keys import closest
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.settings.problems import KeyPath, Report
@@ -60,6 +60,8 @@ def apply_overrides(
     """Write typed values into a config before it is checked, so that derived values follow."""
     if overrides.get("load_model"):
         overrides = {**overrides, "resume": True}
+    if overrides.get("play"):
+        overrides = {**FOR_WATCHING, **overrides}
     for key, value in overrides.items():
         if key not in OVERRIDABLE:
             guess = closest(key, list(OVERRIDABLE))

@@ -39,7 +39,7 @@ class _Sampler(Section):
 
 class ConstantSampler(_Sampler):
     sampler_type = SamplerType.CONSTANT
-    value: Float = 0.0
+    value: Float = Field(default=0.0, description="The constant.")
 
     def __str__(self) -> str:
         return f"Float: value={self.value}"
@@ -47,8 +47,8 @@ class ConstantSampler(_Sampler):
 
 class UniformSampler(_Sampler):
     sampler_type = SamplerType.UNIFORM
-    min_value: Float = 0.0
-    max_value: Float = 1.0
+    min_value: Float = Field(default=0.0, description="The lowest value.")
+    max_value: Float = Field(default=1.0, description="The highest value.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -61,8 +61,8 @@ class UniformSampler(_Sampler):
 
 class GaussianSampler(_Sampler):
     sampler_type = SamplerType.GAUSSIAN
-    mean: Float = 1.0
-    st_dev: Float = 1.0
+    mean: Float = Field(default=1.0, description="The mean.")
+    st_dev: Float = Field(default=1.0, description="The standard deviation.")
 
     def __str__(self) -> str:
         return f"Gaussian sampler: mean={self.mean}, stddev={self.st_dev}"
@@ -70,7 +70,9 @@ class GaussianSampler(_Sampler):
 
 class MultiRangeSampler(_Sampler):
     sampler_type = SamplerType.MULTI_RANGE
-    intervals: tuple[tuple[Float, Float], ...] = Field(default=((0.0, 1.0),), min_length=1)
+    intervals: tuple[tuple[Float, Float], ...] = Field(
+        default=((0.0, 1.0),), min_length=1, description="Pairs of a lowest and a highest value."
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -96,8 +98,8 @@ SAMPLERS: dict[SamplerType, type[Sampler]] = {
 
 
 class WrittenSampler(Section):
-    sampler_type: SamplerType
-    sampler_parameters: Sampler
+    sampler_type: SamplerType = Field(description="The distribution that the game draws from.")
+    sampler_parameters: Sampler = Field(description="That distribution's keys.")
 
     @field_validator("sampler_parameters", mode="wrap")
     @classmethod
@@ -205,15 +207,24 @@ class CompletionCriteria(Section):
 
 
 class Lesson(Section):
-    name: Text
-    value: Annotated[ParameterValue, PlainValidator(_read_value), PlainSerializer(_write_value)]
-    completion_criteria: CompletionCriteria | None = None
+    name: Text = Field(description="Shown when the lesson starts.")
+    value: Annotated[ParameterValue, PlainValidator(_read_value), PlainSerializer(_write_value)] = (
+        Field(description="A number, a sampler, or a file.")
+    )
+    completion_criteria: CompletionCriteria | None = Field(
+        default=None, description="When the next lesson starts."
+    )
 
 
 class ParameterSettings(Section):
     """A number, a sampler or a file is a curriculum of one lesson. The last lesson never ends."""
 
-    curriculum: tuple[Lesson, ...] = Field(min_length=1)
+    curriculum: tuple[Lesson, ...] = Field(min_length=1, description="The lessons, in order.")
+    resampling_interval: Int | None = Field(
+        default=None,
+        gt=0,
+        description="Draw one value for all agents, and reset the game, every so many game steps.",
+    )
 
     @model_validator(mode="after")
     def _lessons_can_end(self) -> Self:
@@ -230,7 +241,12 @@ def read_parameter(name: str, written: Any) -> ParameterSettings:
         isinstance(written, dict) and "curriculum" in written
     ):
         return ParameterSettings.model_validate(written)
-    return ParameterSettings(curriculum=(Lesson(name=name, value=_read_value(written)),))
+    interval = None
+    if isinstance(written, dict):
+        written = dict(written)
+        interval = written.pop("resampling_interval", None)
+    lesson = Lesson(name=name, value=_read_value(written))
+    return ParameterSettings(curriculum=(lesson,), resampling_interval=interval)
 
 
 def read_files(parameters: Mapping[str, ParameterSettings] | None) -> None:

@@ -10,7 +10,7 @@ from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import DistributedSettings, TorchSettings
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.parameters import ParameterSettings
+from tiltyard.settings.parameters import ParameterSettings, Sampler
 from tiltyard.settings.problems import dotted
 from tiltyard.settings.section import Int, Section, Text, composed, local_path
 
@@ -79,7 +79,7 @@ class RunSettings(Section):
         for name, parameter in self.environment_parameters.items():
             lessons = tuple(
                 lesson.replace(value=lesson.value.replace(seed=next(seeds)))
-                if lesson.value.seed == -1
+                if isinstance(lesson.value, Sampler) and lesson.value.seed == -1
                 else lesson
                 for lesson in parameter.curriculum
             )
