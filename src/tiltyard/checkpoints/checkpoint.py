@@ -2,6 +2,7 @@
 
 import io
 import logging
+import pickle
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from tiltyard.checkpoints.seal import (
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.network import NetworkSettings
-from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationKind, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,24 @@ class Checkpoint:
     state: dict[str, Any]  # the learner's: nested tensors and plain data, and nothing of numpy's
     signals: tuple[str, ...] = ("extrinsic",)  # in the order of the value heads' rows
     elo: float | None = None
+
+    @property
+    def is_from_ml_agents(self) -> bool:
+        """Then its `spec` has no sensors, and its `network_settings` are read off the tensors."""
+        return not self.spec.observations
+
+    def normalizer_misfit(self, spec: BehaviorSpec, settings: NetworkSettings) -> str:
+        """In words, if its normalisers are not those that such an agent has."""
+        was = {index: len(state) // 2 for index, state in self.state["normalizer"].items()}
+        now = {
+            index: sensor.shape[0]
+            for index, sensor in enumerate(spec.observations)
+            if settings.normalize and sensor.kind is ObservationKind.VECTOR
+        }
+        if bool(was) != bool(now):
+            return f"normalize was {bool(was)} and is now {bool(now)}"
+        sizes = "the sizes of the vector sensors, by position, were"
+        return "" if was == now else f"{sizes} {was} and are now {now}"
 
 
 def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
@@ -61,32 +80,45 @@ def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Its tensors are on the CPU."""
+    """Ours, or one of mlagents-learn. Its tensors are on the CPU."""
     import torch
 
     archive, _ = read_sealed(path)
     try:
         content = torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
-        spec = content["spec"]
-        return Checkpoint(
-            step=content["step"],
-            spec=BehaviorSpec(
-                tuple(ObservationSpec(**observation) for observation in spec["observations"]),
-                ActionSpec(**spec["actions"]),
-            ),
-            trainer_type=TrainerType(content["trainer_type"]),
-            network_settings=NetworkSettings.model_validate(content["network_settings"]),
-            lessons=content["lessons"],
-            state=content["state"],
-            # The first files of format 1 have neither of these.
-            signals=tuple(content.get("signals", Checkpoint.signals)),
-            elo=content.get("elo"),
-        )
+        if "format_version" in content:
+            return _decoded(content)
+    except pickle.UnpicklingError as error:
+        raise CheckpointError(
+            f"{path} holds more than tensors and plain data. Loading that could run code, so "
+            "tiltyard does not load it. Use a checkpoint as the trainer saved it."
+        ) from error
     except Exception as error:  # torch.load has no exception class of its own
         raise CheckpointError(
             f"{path} is whole, but holds something that this tiltyard does not load "
             f"({type(error).__name__}). Use the version that saved it, or a newer one."
         ) from error
+    from tiltyard.checkpoints.ml_agents.reading import imported
+
+    return imported(content, path)
+
+
+def _decoded(content: dict[str, Any]) -> Checkpoint:
+    spec = content["spec"]
+    return Checkpoint(
+        step=content["step"],
+        spec=BehaviorSpec(
+            tuple(ObservationSpec(**observation) for observation in spec["observations"]),
+            ActionSpec(**spec["actions"]),
+        ),
+        trainer_type=TrainerType(content["trainer_type"]),
+        network_settings=NetworkSettings.model_validate(content["network_settings"]),
+        lessons=content["lessons"],
+        state=content["state"],
+        # The first files of format 1 have neither of these.
+        signals=tuple(content.get("signals", Checkpoint.signals)),
+        elo=content.get("elo"),
+    )
 
 
 def read_newest(directory: Path) -> Checkpoint | None:
@@ -105,8 +137,9 @@ def read_newest(directory: Path) -> Checkpoint | None:
         )
     path = max(whole, key=lambda path: (whole[path].saved_at, whole[path].step))
     fault = "damaged" if latest in files else "missing"
-    logger.warning("%s is %s. Using %s, from step %d.", latest, fault, path.name, whole[path].step)
-    return read_checkpoint(path)
+    checkpoint = read_checkpoint(path)
+    logger.warning("%s is %s. Using %s, from step %d.", latest, fault, path.name, checkpoint.step)
+    return checkpoint
 
 
 def seal_if_whole(path: Path) -> Seal | None:

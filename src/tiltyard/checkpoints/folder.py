@@ -14,7 +14,8 @@ from tiltyard.atomic import TEMPORARY_SUFFIX, rename
 from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.checkpoint import seal_if_whole
 from tiltyard.checkpoints.disk import explaining, write_file, write_json
-from tiltyard.checkpoints.seal import Seal, made_by_ml_agents
+from tiltyard.checkpoints.ml_agents.files import keep_copy
+from tiltyard.checkpoints.seal import Seal
 from tiltyard.checkpoints.status import TrainingStatus
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.run import CheckpointSettings, RunSettings
@@ -52,6 +53,9 @@ class RunFolder:
                 if self._settings.resume:
                     self._resume()
                 else:
+                    self._require_unused()
+                self._keep_copy_of_ml_agents_run()
+                if not self._settings.resume:
                     self._start_afresh()
                 self._clear_temporary_files()
             except BaseException:
@@ -103,15 +107,18 @@ class RunFolder:
 
     def _resume(self) -> None:
         self.status.read()
-        if self.status.is_from_ml_agents:
-            raise made_by_ml_agents(self.path)
         newest = max(self._latest_seals(), key=lambda seal: seal.saved_at, default=None)
         # The status file rules, since users edit its lessons, unless a kill left it a save behind.
         if newest and newest.saved_at > self.status.saved_at:
             self.status.take_lessons(newest)
         if any(map(layout.checkpoint_files, layout.behavior_dirs(self.path))):
             return
-        if layout.saved_files(self.path):
+        if any(self.path.glob("*/*.ckpt*")):
+            raise CheckpointError(
+                f"Cannot resume {self.path}: it has TensorFlow checkpoints, and only PyTorch's "
+                ".pt files can be loaded. Start afresh with a new --run-id."
+            )
+        if layout.saved_files(self.path) or any(self.path.glob("*.onnx")):
             raise CheckpointError(
                 f"Cannot resume {self.path}: it has models, but its .pt checkpoints are gone. "
                 "Restore them, or start afresh with a new --run-id."
@@ -119,7 +126,7 @@ class RunFolder:
         logger.warning("Nothing was saved in %s, so the run starts from step 0.", self.path)
 
     def _latest_seals(self) -> list[Seal]:
-        """Raises if a checkpoint is from mlagents-learn, or from a newer tiltyard."""
+        """Raises if a checkpoint is from a newer tiltyard."""
         seals = []
         for directory in layout.behavior_dirs(self.path):
             for path in reversed(layout.checkpoint_files(directory)):
@@ -128,7 +135,7 @@ class RunFolder:
                     break
         return seals
 
-    def _start_afresh(self) -> None:
+    def _require_unused(self) -> None:
         saved = layout.saved_files(self.path)
         # A run that was shared through git often has its model and curves, but no checkpoint.
         is_used = saved or any(self.path.glob("*.onnx")) or (self.path / layout.STATUS).exists()
@@ -137,9 +144,16 @@ class RunFolder:
                 f"{self.path} holds an earlier run. Add --resume to continue it, or --force to "
                 "replace it, or choose another --run-id."
             )
+
+    def _keep_copy_of_ml_agents_run(self) -> None:
+        status = TrainingStatus(self.path / layout.STATUS)
+        status.read(quietly=True)
+        keep_copy(self.path, status.is_from_ml_agents)
+
+    def _start_afresh(self) -> None:
         if self._settings.inference:
             return  # it saves nothing, so the earlier run stays the one to resume
-        if saved:
+        if saved := layout.saved_files(self.path):
             self._set_aside(saved)
         (self.path / layout.STATUS).unlink(missing_ok=True)
 

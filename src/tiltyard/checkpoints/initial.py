@@ -28,14 +28,17 @@ def check_initial_sources(settings: RunSettings) -> None:
                 f"--initialize-from the id of a run in {run.results_dir} that has saved one."
             )
         for directory in trained:
-            seal_if_whole(layout.checkpoint_files(directory)[-1])  # raises for other formats
-        for name, behavior in settings.behaviors.items():
-            if behavior.init_path is None and not _has_checkpoint(source, name):
-                raise CheckpointError(
-                    f"Cannot initialise {name!r} from {source}, which has checkpoints only for "
-                    f"{', '.join(repr(d.name) for d in trained)}. Give the behaviour an "
-                    "init_path, or choose another run."
-                )
+            seal_if_whole(layout.checkpoint_files(directory)[-1])  # raises for a newer format
+        # New behaviours may stand beside old ones, but with no old one the run is the wrong one.
+        if settings.default_settings is None and not any(
+            behavior.init_path is not None or _has_checkpoint(source, name)
+            for name, behavior in settings.behaviors.items()
+        ):
+            raise CheckpointError(
+                f"Cannot initialise {', '.join(map(repr, settings.behaviors))} from {source}, "
+                f"which has checkpoints only for {', '.join(repr(d.name) for d in trained)}. "
+                "Give the behaviour an init_path, or choose another run."
+            )
     for name, behavior in settings.behaviors.items():
         if behavior.init_path is not None:
             read_sealed(_init_file(run, name, behavior.init_path))
@@ -45,7 +48,7 @@ def check_initial_sources(settings: RunSettings) -> None:
 
 
 def initial_checkpoint(settings: RunSettings, behavior: str) -> Checkpoint | None:
-    """The state to start from, at step 0 and with no lessons.
+    """The state to start from, at step 0 and with no lessons, rating or past opponents.
 
     For a behaviour that has no checkpoint of its own: on a resume, that one comes first.
     """
@@ -63,7 +66,8 @@ def initial_checkpoint(settings: RunSettings, behavior: str) -> Checkpoint | Non
         logger.warning("There is no checkpoint in %s, so %r starts untrained.", source, behavior)
         return None
     logger.info("Initializing from %s.", source)
-    return replace(checkpoint, step=0, lessons={})
+    state = {key: value for key, value in checkpoint.state.items() if key != "league"}
+    return replace(checkpoint, step=0, lessons={}, state=state, elo=None)
 
 
 def _has_checkpoint(source: Path, behavior: str) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tiltyard.checkpoints.disk import explaining
+from tiltyard.checkpoints.ml_agents.files import is_whole_checkpoint
 from tiltyard.errors import CheckpointError
 
 FORMAT_VERSION = 1
@@ -18,7 +19,6 @@ FORMAT_VERSION = 1
 _MARK = b"\ntiltyard checkpoint "
 _CRC_DIGITS = 8
 _NO_COMMENT = b"\0\0"  # an archive's last two bytes are the length of its comment
-_ML_AGENTS_KEY = b"_GlobalSteps__global_step"
 
 
 class DamagedCheckpointError(CheckpointError):
@@ -39,13 +39,17 @@ def sealed(archive: bytes, seal: Seal) -> bytes:
 
 
 def read_sealed(path: Path) -> tuple[bytes, Seal]:
-    """The archive and the seal of a whole checkpoint that this version can read."""
+    """The archive and the seal of a whole checkpoint that this version can read.
+
+    One of mlagents-learn has no seal. It gets the step in its name, and counts as older than ours.
+    """
     with explaining("read", path):
         data = path.read_bytes()
     body = data[:-_CRC_DIGITS]
     archive, mark, line = body.rpartition(_MARK)
-    if not mark and _ML_AGENTS_KEY in data:
-        raise made_by_ml_agents(path)
+    if not mark and is_whole_checkpoint(data):
+        step = path.stem.rpartition("-")[2]
+        return data, Seal(int(step) if step.isdecimal() else 0, {}, saved_at=0)
     if not mark or data[-_CRC_DIGITS:] != _crc(body):
         raise DamagedCheckpointError(
             f"{path} is damaged, or is not a checkpoint. Restore it from a copy, or use another."
@@ -57,13 +61,6 @@ def read_sealed(path: Path) -> tuple[bytes, Seal]:
             f"up to {FORMAT_VERSION}. Upgrade tiltyard to load it."
         )
     return archive[:-2] + _NO_COMMENT, Seal(*(fields[name] for name in Seal._fields))
-
-
-def made_by_ml_agents(path: Path) -> CheckpointError:
-    return CheckpointError(
-        f"{path} was written by mlagents-learn, whose checkpoints tiltyard cannot load yet. "
-        "It has not been changed. Go on with mlagents-learn, or train afresh with a new --run-id."
-    )
 
 
 def _crc(data: bytes) -> bytes:

@@ -33,7 +33,7 @@ class TrainingStatus:
         self._path = path
         self._sections: dict[str, dict[str, Any]] = {}
 
-    def read(self) -> None:
+    def read(self, quietly: bool = False) -> None:
         if not self._path.exists():
             return
         with explaining("read", self._path):
@@ -46,8 +46,9 @@ class TrainingStatus:
                 if not all(isinstance(number, int) and number >= 0 for number in numbers):
                     raise ValueError("steps and lesson_num must be whole numbers from 0")
             float(sections.get("metadata", {}).get("saved_at", 0))
-        except (ValueError, AttributeError, KeyError, TypeError) as error:
-            logger.warning(
+        except (ValueError, AttributeError, KeyError, TypeError, RecursionError) as error:
+            logger.log(
+                logging.DEBUG if quietly else logging.WARNING,
                 "%s is damaged (%s). Lessons come from the checkpoints instead, and the numbered "
                 "checkpoints saved so far will not be pruned.",
                 self._path,
@@ -62,7 +63,9 @@ class TrainingStatus:
 
     @property
     def is_from_ml_agents(self) -> bool:
-        return "mlagents_version" in self._sections.get("metadata", {})
+        """Whether that trainer wrote it last."""
+        metadata = self._sections.get("metadata", {})
+        return "mlagents_version" in metadata and "tiltyard_version" not in metadata
 
     @property
     def saved_at(self) -> float:
@@ -90,6 +93,9 @@ class TrainingStatus:
 
     def set_final(self, behavior: str, final: Entry) -> None:
         self._section(behavior)["final_checkpoint"] = final
+
+    def elo(self, behavior: str) -> float | None:
+        return self._number(behavior, "elo")
 
     def set_elo(self, behavior: str, elo: float) -> None:
         self._section(behavior)["elo"] = float(elo)

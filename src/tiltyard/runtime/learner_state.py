@@ -1,6 +1,7 @@
 """Between a learner and its checkpoint."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -29,36 +30,36 @@ def checkpoint_of(leader: Leader, step: int, lessons: dict[str, int]) -> Checkpo
 
 def restore(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> None:
     """Take the weights and normalisers, and on a resume the optimisers too."""
-    model, state = leader.learner.algorithm.model, checkpoint.state
-    trainer = leader.learner.setup.settings.trainer_type
+    setup, model, state = leader.learner.setup, leader.learner.algorithm.model, checkpoint.state
     signals = (checkpoint.signals, _signals(leader))
-    saved, live = state["weights"], model.weights()
-    keeps_critic = (checkpoint.trainer_type is TrainerType.POCA) == (trainer is TrainerType.POCA)
-    if not keeps_critic:
-        saved, live = _without_critic(saved), _without_critic(live)
-    transfers = [Transfer(saved, live, *signals)]
-    if misfit := _other_task(leader, checkpoint, resuming) or _other_network(
-        leader, checkpoint, transfers[0]
-    ):
+    trainers = (checkpoint.trainer_type, setup.settings.trainer_type)
+    if trainers.count(TrainerType.POCA) == 1:
+        weights = Transfer(_without_critic(state["weights"]), _without_critic(model.weights()))
+        fresh = [f"the critic, since trainer_type was {checkpoint.trainer_type}"]
+    else:
+        weights = Transfer(state["weights"], model.weights(), *signals)
+        fresh = [f"the value estimate of {name}" for name in signals[1] if name not in signals[0]]
+    misfit = _other_task(leader, checkpoint, resuming)
+    if misfit := misfit or _other_network(leader, checkpoint, weights):
         raise CheckpointError(
             f"Cannot {'resume' if resuming else 'initialise'} {leader.name!r} from its "
             f"checkpoint: {misfit}. Undo that change, or train from scratch under a new --run-id."
         )
+    weights.copy()
+    setup.normalizer.load({index: saved.numpy() for index, saved in state["normalizer"].items()})
+    fresh += [f"the {_setting(part)} model" for part in weights.fresh_parts]
     if resuming:
-        transfers.append(Transfer(state["optimizer"], model.optimizer_state(), *signals))
         leader.version = state["version"]
-    for transfer in transfers:
-        transfer.copy()
-    leader.learner.setup.normalizer.load({i: s.numpy() for i, s in state["normalizer"].items()})
-
-    fresh = [f"the value estimate of {name}" for name in signals[1] if name not in signals[0]]
-    if not keeps_critic:
-        fresh = [f"the critic, since trainer_type was {checkpoint.trainer_type}"]
-    fresh += [_in_words(part) for transfer in transfers for part in transfer.fresh_parts]
-    dropped = [_in_words(part) for transfer in transfers for part in transfer.dropped_parts]
-    for fate, parts in (("Starting fresh", fresh), ("No longer used", dropped)):
-        if parts:
-            logger.warning("%s in %r: %s.", fate, leader.name, "; ".join(dict.fromkeys(parts)))
+        optimizer = Transfer(state["optimizer"], model.optimizer_state(), *signals)
+        optimizer.copy()
+        parts = [part for part in optimizer.fresh_parts if part not in weights.fresh_parts]
+        fresh += [f"the optimiser of {_setting(part)}" for part in parts]
+        if not optimizer.saved:
+            fresh.append("the optimiser")
+    if fresh:
+        logger.warning("Starting fresh in %r: %s.", leader.name, "; ".join(fresh))
+    if dropped := [name for name in signals[0] if name not in signals[1]]:
+        logger.warning("%r no longer uses the reward signal %s.", leader.name, ", ".join(dropped))
 
 
 def _signals(leader: Leader) -> tuple[str, ...]:
@@ -69,15 +70,14 @@ def _without_critic(weights: Tensors) -> Tensors:
     return {name: w for name, w in weights.items() if name.startswith("actor.") or part_of(name)}
 
 
-def _in_words(part: str) -> str:
-    if part == "cloning":
-        return "the optimiser of behavioral_cloning"
-    return f"the {part.removeprefix('rewards.')} model"
+def _setting(part: str) -> str:
+    return "behavioral_cloning" if part == "cloning" else part.removeprefix("rewards.")
 
 
 def _other_task(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> str:
     setup = leader.learner.setup
-    changes = checkpoint.spec.changes_to(setup.spec)
+    sensors = checkpoint.spec.observations or setup.spec.observations
+    changes = replace(checkpoint.spec, observations=sensors).changes_to(setup.spec)
     was, now = checkpoint.trainer_type, setup.settings.trainer_type
     alike = {TrainerType.PPO, TrainerType.APPO, *([] if resuming else [TrainerType.POCA])}
     if was is not now and not {was, now} <= alike:
@@ -87,16 +87,32 @@ def _other_task(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> str:
 
 
 def _other_network(leader: Leader, checkpoint: Checkpoint, weights: Transfer) -> str:
-    was = _shaping(checkpoint.network_settings)
-    now = _shaping(leader.learner.setup.settings.network_settings)
-    changed = [key for key in was if was[key] != now[key]]
-    causes = "; ".join(f"{key} was {was[key]} and is now {now[key]}" for key in changed)
+    setup = leader.learner.setup
+    network = setup.settings.network_settings
+    was, now = _shaping(checkpoint.network_settings), _shaping(network)
     if name := weights.misfit():
-        if part := part_of(name):
-            causes = f"the settings of {part.replace('rewards', 'reward_signals')} changed"
-        return f"{causes or 'shared_critic changed'} ({weights.describe(name)})"
-    # These two change no shape, yet the weights would mean something else.
-    return causes if {"normalize", "activation"} & set(changed) else ""
+        return f"{_cause(name, checkpoint, was, now)} ({weights.describe(name)})"
+    if was["activation"] != now["activation"]:  # no shape tells, yet the weights mean otherwise
+        return f"activation was {was['activation']} and is now {now['activation']}"
+    return checkpoint.normalizer_misfit(setup.spec, network)
+
+
+def _cause(layer: str, checkpoint: Checkpoint, was: dict[str, Any], now: dict[str, Any]) -> str:
+    if part := part_of(layer):
+        return f"the settings under reward_signals.{_setting(part)} changed"
+    changed = [key for key in was if was[key] != now[key]]
+    if checkpoint.is_from_ml_agents:  # whose tensors tell some settings only where they matter
+        unsure = {"normalize", "goal_conditioning_type", "vis_encode_type"}
+        if ".images." in layer and any(".images." in name for name in checkpoint.state["weights"]):
+            unsure.remove("vis_encode_type")
+        changed = [key for key in changed if key not in unsure]
+    if changed:
+        return "; ".join(f"{key} was {was[key]} and is now {now[key]}" for key in changed)
+    if not layer.startswith("actor."):
+        return "shared_critic changed"
+    if any(".hyper." in name for name in (layer, *checkpoint.state["weights"])):
+        return "the agent's sensors or goal_conditioning_type changed"
+    return "the agent's sensors changed"
 
 
 def _shaping(network: NetworkSettings) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""What `mlagents-learn` leaves in a run folder."""
