@@ -3,13 +3,15 @@ from functools import partial
 import pytest
 import torch
 
+from tests.backends.test_fused import EagerLanes
 from tests.support.specs import seeded
 from tiltyard.backends.autograd.adam import TorchAdam
 from tiltyard.backends.autograd.sac import TorchSAC
 from tiltyard.backends.fused.adam import FusedAdam
 from tiltyard.backends.fused.sac import FusedSAC
 from tiltyard.backends.lanes import Lanes
-from tiltyard.backends.models import SACModel
+from tiltyard.backends.models import PPOModel, SACModel
+from tiltyard.networks.inputs import Inputs
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -51,6 +53,52 @@ def test_a_gradient_that_is_not_finite_changes_nothing(model, optimizer_type, ba
     assert not model.adam_mean.any()
     assert model.adam_steps == 0
     assert [optimizer.take_skipped(), optimizer.take_skipped()] == [1, 0]
+
+
+def differentiate_hypernetworks(model, scale):
+    states = torch.randn(4, 3, generator=seeded())
+    inputs = Inputs([states, torch.eye(2)[[0, 1, 1, 0]]])
+    loss = model.actor(inputs)[0].square().sum() + model.critic(inputs)[0].square().sum()
+    model.flat.write_gradient(scale * loss, model.flat.parameters)
+
+
+def goal_model():
+    spec = BehaviorSpec(
+        (*SPEC.observations, ObservationSpec("goal", (2,), is_goal=True)), SPEC.actions
+    )
+    settings = NetworkSettings(hidden_units=21, num_layers=1)
+    return PPOModel(spec, settings, 1, False, seeded(), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("cores", [1, 4])
+@pytest.mark.parametrize("max_norm", [None, 0.5])
+def test_a_gradient_kept_as_factors_gives_the_steps_of_the_whole_one(cores, max_norm):
+    ours, reference = goal_model(), goal_model()
+    lanes = EagerLanes(cores)
+    optimizers = FusedAdam(ours, max_norm, lanes), TorchAdam(reference, max_norm)
+    for scale in [1.0, 1e-3, 5.0]:
+        for model, optimizer in zip((ours, reference), optimizers, strict=True):
+            model.flat.gradient.fill_(float("nan"))
+            differentiate_hypernetworks(model, scale)
+            optimizer.step(1e-3)
+    lanes.close()
+
+    assert len(ours.flat.factors) == 2
+    for found, expected in zip(ours.flats(), reference.flats(), strict=True):
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * expected.abs().max())
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_factor_that_is_not_finite_changes_nothing(bad):
+    model = goal_model()
+    optimizer, before = FusedAdam(model, None, Lanes(1)), model.flat.values.clone()
+    differentiate_hypernetworks(model, 1.0)
+    model.flat.factors[model.critic.body.hyper.last.weight].left[0, 5] = bad
+
+    optimizer.step(0.1)
+
+    assert torch.equal(model.flat.values, before)
+    assert optimizer.take_skipped() == 1
 
 
 @pytest.mark.parametrize("backend", [TorchSAC, FusedSAC])

@@ -1,10 +1,16 @@
-import pytest
+from functools import partial
+
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import silu
 from torch.testing import assert_close
 
-from tests.support.specs import seeded
+from tests.support.specs import perturb, seeded
+from tiltyard.kernels.wide import FEW_ROWS
 from tiltyard.networks.flat import FlatParameters
 from tiltyard.networks.hypernetwork import HyperLayer
+from tiltyard.networks.layers import layer_norm
 
 
 def test_weights_are_generated_once_for_each_distinct_goal():
@@ -19,21 +25,54 @@ def test_weights_are_generated_once_for_each_distinct_goal():
     assert not torch.allclose(outputs[0], outputs[1])
 
 
-@pytest.mark.parametrize("uses", [1, 2])
-def test_the_gradient_written_in_place_is_the_true_one(uses):
+def plainly(layer, values, goals):
+    code = layer_norm(silu(layer.second(silu(layer.first(goals)))))
+    matrices = layer.last(code).view(-1, layer.inputs, layer.outputs)
+    return torch.einsum("ni,nio->no", values, matrices) + layer.bias
+
+
+@given(
+    inputs=st.integers(1, 9),
+    outputs=st.integers(3, 40),
+    kinds=st.integers(1, 2 * FEW_ROWS),
+    rows=st.integers(1, 30),
+    uses=st.integers(1, 2),
+    decay=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_outputs_and_the_flat_gradient_equal_the_plain_formulas(
+    inputs, outputs, kinds, rows, uses, decay, seed
+):
+    layer, generator = HyperLayer(inputs, outputs, 2, seeded(seed)), seeded(seed)
+    perturb(layer, seed)
+    flat = FlatParameters([layer])
+    values = torch.randn(rows, inputs, generator=generator)
+    goals = torch.randn(kinds, 2, generator=generator)[torch.arange(rows) % kinds]
+
+    def loss(apply):
+        total = sum(apply(values + use, goals).square().mean() for use in range(uses))
+        return total + layer.last.weight.square().sum() if decay else total
+
+    flat.write_gradient(-loss(layer), flat.parameters)  # must leave nothing behind
+    flat.write_gradient(loss(layer), flat.parameters)
+
+    assert_close(layer(values, goals), plainly(layer, values, goals), rtol=1e-4, atol=1e-4)
+    parts = torch.autograd.grad(loss(partial(plainly, layer)), flat.parameters)
+    expected = torch.cat([part.flatten() for part in parts])
+    assert_close(flat.gradient, expected, rtol=1e-3, atol=1e-4 * float(expected.abs().max()))
+
+
+def test_a_penalty_on_the_slope_has_the_plain_formulas_gradient():
     layer = HyperLayer(3, 4, 2, seeded())
     flat = FlatParameters([layer])
-    values, goals = torch.randn(5, 3, generator=seeded()), torch.eye(2)[[0, 1, 1, 0, 1]]
+    values, goals = torch.randn(2, 3, generator=seeded()), torch.eye(2).requires_grad_()
 
-    def loss():
-        return sum(layer(values + use, goals).square().sum() for use in range(uses))
+    def penalty(apply):
+        (slope,) = torch.autograd.grad(apply(values, goals).sin().sum(), goals, create_graph=True)
+        return slope.square().sum()
 
-    flat.write_gradient(loss(), flat.parameters)
+    flat.write_gradient(penalty(layer), flat.parameters)
 
-    direction = torch.randn(flat.values.shape, generator=seeded(1))
-    with torch.no_grad():
-        flat.values += 1e-3 * direction
-        above = loss()
-        flat.values -= 2e-3 * direction
-        slope = (above - loss()) / 2e-3
-    assert float(flat.gradient @ direction) == pytest.approx(float(slope), rel=0.01)
+    parts = torch.autograd.grad(penalty(partial(plainly, layer)), flat.parameters)
+    expected = torch.cat([part.flatten() for part in parts])
+    assert_close(flat.gradient, expected, rtol=1e-3, atol=1e-4)

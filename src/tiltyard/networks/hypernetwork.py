@@ -1,15 +1,15 @@
 """A linear layer whose weights are generated from the goal."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from tiltyard.networks.flat import take_gradient_place
+from tiltyard.networks.flat import array_of
 from tiltyard.networks.layers import kaiming_linear, layer_norm, uniform_linear
+from tiltyard.networks.wide import apply_wide
 from tiltyard.specs import Array
 
 
@@ -42,32 +42,12 @@ class HyperLayer(nn.Module):
 
     def _matrices(self, goals: Tensor) -> Tensor:
         code = layer_norm(functional.silu(self.second(functional.silu(self.first(goals)))))
-        flat: Tensor = _WideLinear.apply(code, self.last.weight, self.last.bias)  # type: ignore[no-untyped-call]
-        return flat.view(-1, self.inputs, self.outputs)
-
-
-class _WideLinear(torch.autograd.Function):
-    """A linear layer whose weight's gradient is written straight to its place in flat memory.
-
-    Allocating and copying megabytes would cost several times as much as the product itself.
-    """
-
-    @staticmethod
-    def forward(context: Any, code: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        context.save_for_backward(code)
-        context.weight = weight
-        return functional.linear(code, weight, bias)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (code,), weight = context.saved_tensors, context.weight
-        memory = take_gradient_place(weight)
-        return gradient @ weight, torch.mm(gradient.T, code, out=memory), gradient.sum(0)
+        return apply_wide(self.last, code).view(-1, self.inputs, self.outputs)
 
 
 def _group_equal_rows(rows: Tensor) -> tuple[Array, Array, Array]:
     """One row index for each group, each row's group, and each group's size."""
-    array = np.ascontiguousarray(rows.numpy(force=True))
+    array = array_of(rows)
     # Whole rows compared as bytes: far faster than a unique along an axis.
     keys = array.view(np.dtype((np.void, array[0].nbytes)))[:, 0]
     _, example, group, sizes = np.unique(
