@@ -4,16 +4,28 @@ import logging
 import os
 import sys
 
-from tiltyard.metrics.console import encodable
+from tiltyard.metrics.console import for_terminal
 
 
 def warn_on_stderr(debug: bool) -> None:
-    logging.basicConfig(stream=sys.stderr, format="Warning: %(message)s", force=True)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_HarmlessFormatter("Warning: %(message)s"))
+    logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("tiltyard").setLevel(logging.DEBUG if debug else logging.WARNING)
 
 
 def show(result: str) -> None:
     try:
-        print(encodable(result, sys.stdout.encoding), flush=True)
+        print(for_terminal(result, sys.stdout), flush=True)
     except BrokenPipeError:  # as from `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def complain(text: str) -> None:
+    """An error may quote a game's log, or names from a file."""
+    print(for_terminal(text, sys.stderr), file=sys.stderr)
+
+
+class _HarmlessFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return for_terminal(super().format(record), sys.stderr)

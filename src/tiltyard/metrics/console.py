@@ -3,6 +3,9 @@
 import logging
 import re
 import sys
+from typing import IO
+
+MAX_SHOWN_NAME = 1000  # characters
 
 # Control codes but tab and newline, line separators, bidirectional overrides, lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -20,14 +23,18 @@ def configure_logging(debug: bool) -> None:
 
 
 def one_line(name: str) -> str:
-    """A name that a game sent, with anything that a terminal would obey spelt out."""
-    return _printable(name).replace("\n", r"\n").replace("\t", r"\t")
+    """A name that a game sent, cut to a length, with what a terminal would obey spelt out."""
+    short = name if len(name) <= MAX_SHOWN_NAME else f"{name[:MAX_SHOWN_NAME]}..."
+    return _printable(short).replace("\n", r"\n").replace("\t", r"\t")
 
 
-def encodable(text: str, encoding: str | None) -> str:
-    """Spell out the characters that a legacy code page lacks."""
-    encoding = encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+def for_terminal(text: str, stream: IO[str] | None) -> str:
+    """Spell out control codes, and the characters that the stream's code page lacks."""
+    # The live display's proxy has no encoding of its own.
+    terminal = getattr(stream, "rich_proxied_file", stream)
+    encoding = getattr(terminal, "encoding", None) or "utf-8"
+    plain = _printable(text.replace("\r\n", "\n"))
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _printable(text: str) -> str:
@@ -41,10 +48,7 @@ class _StdoutHandler(logging.Handler):
         if stream is None:  # pythonw.exe
             return
         try:
-            text = _printable(self.format(record).replace("\r\n", "\n"))
-            # The proxy has no encoding of its own.
-            terminal = getattr(stream, "rich_proxied_file", stream)
-            stream.write(encodable(text, getattr(terminal, "encoding", None)) + "\n")
+            stream.write(for_terminal(self.format(record), stream) + "\n")
             stream.flush()
         except OSError:
             pass  # a closed terminal or a full disk is no reason to stop training

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tiltyard.metrics.console import encodable, one_line
+from tiltyard.metrics.console import for_terminal, one_line
 from tiltyard.metrics.progress import Board, Mark, Progress
 
 _FRAMES_PER_SECOND = 2
@@ -71,7 +71,7 @@ class Display:
         left = progress.max_steps - step
         done = step / progress.max_steps if left > 0 else 1.0
         return [
-            Text(encodable(one_line(name), self._console.encoding)),
+            Text(for_terminal(one_line(name), self._console.file)),
             ProgressBar(total=1.0, completed=done),
             f"{int(100 * done)}%",
             f"{step:,}",

@@ -54,6 +54,8 @@ class EventFile:
         """Drop the events that this start of the run supersedes, and begin its file."""
         try:
             for old in self._path.parent.glob(f"{_PREFIX}*"):
+                if old.suffix in (".pt", ".onnx"):
+                    continue  # of a behaviour that is named like an event file
                 if self._resumed:
                     self._cut_after_step(old)
                 else:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,8 +10,13 @@ from pathlib import Path
 from tiltyard.atomic import replacing
 from tiltyard.metrics import tags
 
+logger = logging.getLogger(__name__)
+
+MAX_TAGS = 2000  # each new one rewrites the file
+
 _FIRST_COLUMNS = (tags.STEP, "Time Elapsed", tags.IS_TRAINING)
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the wide forms count in East Asia
+_OWN_TAGS = (tags.CUMULATIVE_REWARD, tags.EPISODE_LENGTH, "Policy/", "Losses/")  # may come late
 _MOST_UNWRITTEN_ROWS = 10_000
 
 _Row = Mapping[str, object]
@@ -26,6 +32,8 @@ class StatsTable:
         self._path = directory / "stats.csv"
         self._last_step = step if resumed else -1  # later rows in the file are void
         self._columns: list[str] = []  # empty while the file needs rewriting
+        self._tags: set[str] = set()
+        self._is_full = False
         self._unwritten: deque[_Row] = deque(maxlen=_MOST_UNWRITTEN_ROWS)
 
     def start(self) -> None:
@@ -37,7 +45,7 @@ class StatsTable:
         row: dict[str, object] = dict(
             zip(_FIRST_COLUMNS, (step, f"{elapsed:.3f}", int(training)), strict=True)
         )
-        row |= {_heading(tag): f"{value:.9g}" for tag, value in values.items()}
+        row |= {_heading(tag): f"{value:.9g}" for tag, value in values.items() if self._admit(tag)}
         self._unwritten.append(row)
         columns, self._columns = self._columns, []
         if row.keys() <= set(columns) and self._path.exists():
@@ -48,6 +56,20 @@ class StatsTable:
             self._rewrite()
         self._unwritten.clear()
         self._last_step = step
+
+    def _admit(self, tag: str) -> bool:
+        if len(self._tags) < MAX_TAGS or tag.startswith(_OWN_TAGS):
+            self._tags.add(tag)
+        elif tag not in self._tags and not self._is_full:
+            self._is_full = True
+            logger.warning(
+                "%s has no room for %r, or any statistic beyond the first %d, though TensorBoard "
+                "gets them. Keep counters and ids out of the names of the game's statistics.",
+                self._path,
+                tag,
+                MAX_TAGS,
+            )
+        return tag in self._tags
 
     def _rewrite(self) -> None:
         rows = [*self._valid_rows(), *self._unwritten]

@@ -15,12 +15,14 @@ from tiltyard.unity.sensors import SensorReader, live_layout
 from tiltyard.unity.versions import GameVersions
 
 MAX_ACTION_WIDTH = 2**16  # continuous actions plus the choices of all branches
-MAX_STEP_BYTES = 2**31  # of one behaviour's arrays, since a PNG can inflate a thousandfold
+MAX_SENSORS = 1024
+MAX_NAME_LENGTH = 1000  # of a behaviour or a sensor
 
 _scalars = attrgetter("id", "reward", "group_id", "group_reward", "forbidden", "observations")
 
 
 def behavior_key(wire_name: str) -> BehaviorKey:
+    _require_short(wire_name, "behaviour")
     match = re.fullmatch(r"(.*)\?team=(-?[0-9]{1,10})", wire_name, re.DOTALL)
     return BehaviorKey(match[1], int(match[2])) if match else BehaviorKey(wire_name)
 
@@ -46,6 +48,24 @@ def action_spec(brain: Message) -> ActionSpec:
     return spec
 
 
+def require_few_sensors(agent: Message, owner: str) -> None:
+    if len(agent.observations) > MAX_SENSORS:
+        raise GameError(
+            f"An agent of {owner} has {len(agent.observations):,} sensors, above the limit of "
+            f"{MAX_SENSORS:,}. Merge some of them."
+        )
+    for observation in agent.observations:
+        _require_short(observation.name, "sensor")
+
+
+def _require_short(name: str, owner: str) -> None:
+    if len(name) > MAX_NAME_LENGTH:
+        raise GameError(
+            f"The name of the {owner} {name[:40]!r}... has {len(name):,} characters, above the "
+            f"limit of {MAX_NAME_LENGTH:,}. Shorten it."
+        )
+
+
 class BehaviorReader:
     """Takes the sensors from the first record, and holds every later one to them."""
 
@@ -59,6 +79,7 @@ class BehaviorReader:
         warn: Callable[[str], None],
     ) -> None:
         self.key = key
+        require_few_sensors(first, f"behaviour {key.name!r}")
         self._sensors = [
             SensorReader(
                 observation,
@@ -70,15 +91,9 @@ class BehaviorReader:
         ]
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), actions)
         self._choices = actions.choices
-        self._row_bytes = self._choices + sum(sensor.row_bytes for sensor in self._sensors)
+        self.row_bytes = self._choices + sum(sensor.row_bytes for sensor in self._sensors)
 
     def read(self, records: Sequence[Message]) -> Step:
-        if len(records) * self._row_bytes > MAX_STEP_BYTES:
-            raise GameError(
-                f"One step of behaviour {self.key.name!r} takes {len(records)} agents x "
-                f"{self._row_bytes:,} bytes, above the limit of {MAX_STEP_BYTES:,}. "
-                "Use fewer agents in each player, or smaller sensors."
-            )
         endings = [record for record in records if record.done]
         if endings:
             records = endings + [record for record in records if not record.done]
@@ -103,7 +118,7 @@ class BehaviorReader:
             if len(observations) != count:
                 raise GameError(
                     f"An agent of behaviour {self.key.name!r} sent {len(observations)} sensors, "
-                    f"{[observation.name for observation in observations[:20]]}, but the first "
+                    f"{[observation.name[:80] for observation in observations[:20]]}, but the first "
                     f"sent {count}, {[sensor.spec.name for sensor in self._sensors[:20]]}. "
                     "Give all agents with one Behavior Name the same sensors."
                 )

@@ -1,6 +1,6 @@
 """Steps in and actions out, for one connection."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tiltyard.errors import GameError
 from tiltyard.settings.game import ImageOrder
@@ -11,6 +11,10 @@ from tiltyard.unity.behaviors import BehaviorReader, action_spec, behavior_key
 from tiltyard.unity.messages import Message
 from tiltyard.unity.side_channels import read_statistics
 from tiltyard.unity.versions import GameVersions
+
+MAX_BEHAVIORS = 1024  # each team counts
+MAX_AGENTS = 2**20  # of one behaviour in one message
+MAX_DECODED_BYTES = 2**31  # of one message, since a PNG can inflate a thousandfold
 
 
 class Codec:
@@ -26,24 +30,38 @@ class Codec:
 
     def read(self, output: Message) -> tuple[dict[BehaviorKey, Step], list[GameStatistic]]:
         if output.HasField("introduction"):
-            for brain in output.introduction.brains:
-                self._action_specs[brain.name] = action_spec(brain)
+            self._learn_actions(output.introduction.brains)
         steps = {}
         records = output.records
+        room = MAX_DECODED_BYTES
         for entry in records.behaviors:
-            if agents := entry.agents.records[:]:
+            agents = entry.agents.records
+            if count := len(agents):
                 reader = self._readers.get(entry.name) or self._meet(entry.name, agents[0])
                 if reader.key in steps:
                     raise GameError(
                         f"The game listed behaviour {reader.key.name!r}, team {reader.key.team}, "
                         "twice in one message. Rename one of them."
                     )
-                steps[reader.key] = reader.read(agents)
+                room -= count * reader.row_bytes
+                if room < 0 or count > MAX_AGENTS:
+                    raise _too_large(reader, count)
+                steps[reader.key] = reader.read(agents[:])
         return steps, read_statistics(records.side_channel)
 
     def write(self, actions: Mapping[BehaviorKey, Actions], side_channel: bytes) -> bytes:
         writers = self._writers
         return replies.step([writers[key].write(actions[key]) for key in actions], side_channel)
+
+    def _learn_actions(self, brains: Iterable[Message]) -> None:
+        for brain in brains:
+            self._action_specs[brain.name] = action_spec(brain)
+            if len(self._action_specs) > MAX_BEHAVIORS:
+                raise GameError(
+                    f"With {behavior_key(brain.name).name!r}, the game has more than "
+                    f"{MAX_BEHAVIORS:,} behaviours and teams. Give agents that do the same job "
+                    "one Behavior Name and Team Id."
+                )
 
     def _meet(self, wire_name: str, first: Message) -> BehaviorReader:
         key = behavior_key(wire_name)
@@ -59,3 +77,11 @@ class Codec:
             wire_name, actions, as_floats=self._versions.reads_actions_as_floats
         )
         return reader
+
+
+def _too_large(reader: BehaviorReader, count: int) -> GameError:
+    return GameError(
+        f"One step of behaviour {reader.key.name!r} takes {count:,} agents x {reader.row_bytes:,} "
+        f"bytes. The limits are {MAX_AGENTS:,} agents, and {MAX_DECODED_BYTES:,} bytes for all "
+        "behaviours together. Use fewer agents in each player, or smaller sensors."
+    )

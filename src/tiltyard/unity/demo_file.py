@@ -140,8 +140,8 @@ class DemoFile:
         early = parse("EarlyDemoRecord", first)
         if early is not None and (early.action or early.id):
             raise DemonstrationError(
-                f"{self.path} is in the early .demo format, whose records have no separate action, and "
-                "tiltyard does not read that. Record it again with a current package."
+                f"{self.path} is in the early .demo format of the ML-Agents betas, which tiltyard "
+                "does not read. Record it again with a current package."
             )
 
     def _payload(self, file: BinaryIO, index: int) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 from tiltyard.errors import GameError
 from tiltyard.settings.game import ImageOrder
 from tiltyard.specs import Array, BehaviorSpec
-from tiltyard.unity.behaviors import action_spec, behavior_key
+from tiltyard.unity.behaviors import action_spec, behavior_key, require_few_sensors
 from tiltyard.unity.demo_file import DemoFile, DemonstrationError
 from tiltyard.unity.demo_images import recorded_layout
 from tiltyard.unity.messages import Message, unpack_shape
@@ -48,11 +48,10 @@ class DemoReader:
         image_order: ImageOrder = ImageOrder.AUTO,
     ) -> None:
         self.file = DemoFile(path)
-        self.behavior = behavior_key(self.file.brain.name).name
         with self._naming_the_file():
+            self.behavior = behavior_key(self.file.brain.name).name
             self._actions = action_spec(self.file.brain)
-            first = self.file.records([0])[0].agent.observations if len(self.file) else []
-            self.declared_shapes = [unpack_shape(observation.shape) for observation in first]
+            self.declared_shapes = self._first_shapes() if len(self.file) else []
             self._sensors = self._sensor_readers(live, image_order)
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), self._actions)
         self._row_bytes = 4 * self._actions.components + sum(s.row_bytes for s in self._sensors)
@@ -64,6 +63,11 @@ class DemoReader:
             with self._naming_the_file():
                 batch = self._batch(range(first, min(first + size, len(self.file))))
             yield batch
+
+    def _first_shapes(self) -> list[tuple[int, ...]]:
+        agent = self.file.records([0])[0].agent
+        require_few_sensors(agent, f"behaviour {self.behavior!r}")
+        return [unpack_shape(observation.shape) for observation in agent.observations]
 
     def _sensor_readers(self, live: BehaviorSpec | None, order: ImageOrder) -> list[SensorReader]:
         indices = range(0, len(self.file), 1 + len(self.file) // _SAMPLES)

@@ -20,6 +20,8 @@ from tiltyard.unity.png import PngError, decode_planes
 from tiltyard.unity.versions import GameVersions
 
 MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 image with four channels
+MAX_PNG_CHANNELS = 2**16
+MAX_PLANES_PER_CHANNEL = 16  # in a channel mapping; Unity's own sensors have up to 3
 BLANK_MESSAGES_BEFORE_WARNING = 50
 
 _DECLARES_CHANNELS_LAST = {(1, 2, 2): False, (2, 2, 1): True}  # by dimension properties
@@ -87,8 +89,8 @@ class SensorReader:
             if observation.shape != packed_shape:
                 raise GameError(
                     f"In {self._label}, the shape changed from {unpack_shape(packed_shape)} to "
-                    f"{unpack_shape(observation.shape)}. Give all agents with one Behavior Name "
-                    "the same sensors, and do not resize them while the game runs."
+                    f"{unpack_shape(observation.shape)[:8]}. Give all agents with one Behavior "
+                    "Name the same sensors, and do not resize them while the game runs."
                 )
         rows = self._decode(observations) if self._sources else self._floats(observations)
         if self._blank_messages_left:
@@ -132,6 +134,7 @@ class SensorReader:
 
     def _planes_by_channel(self) -> list[list[int]]:
         """Each channel is the mean of the colour planes that are listed for it."""
+        self._require_few_planes()
         channels = self.spec.shape[0]
         if not self._mapping:
             # A grid with one channel fills only red, and Unity's inference does not divide it by 3.
@@ -147,6 +150,24 @@ class SensorReader:
             if channel >= 0:
                 sources[channel].append(plane)
         return sources
+
+    def _require_few_planes(self) -> None:
+        """A plane is inflated even if the mapping drops it, so the shape alone is no bound."""
+        channels, height, width = self.spec.shape
+        if channels > MAX_PNG_CHANNELS:
+            raise GameError(
+                f"In {self._label}, a PNG is to fill {channels:,} channels, above the limit of "
+                f"{MAX_PNG_CHANNELS:,}. Make the sensor smaller."
+            )
+        most = min(
+            MAX_PLANES_PER_CHANNEL * channels, 4 * MAX_OBSERVATION_VALUES // (height * width)
+        )
+        if len(self._mapping) > most:
+            raise GameError(
+                f"In {self._label}, the channel mapping has {len(self._mapping):,} colour planes, "
+                f"above the limit of {most:,} for the shape {self.spec.shape}. Mend the sensor's "
+                "CompressionSpec."
+            )
 
     def _watch_for_blank_frames(self, images: Array) -> None:
         if (images != images[:1, :, :1, :1]).any():

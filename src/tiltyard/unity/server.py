@@ -22,7 +22,6 @@ _Call = tuple[Callable[..., Any], tuple[Any, ...]]
 _SERVICE = "communicator_objects.UnityToExternalProto"
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or two trainers would share a port without knowing
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_channelz", 0),
     # A wide window from the start, instead of pings to measure the line, which wake both sides.
     ("grpc.http2.bdp_probe", 0),
@@ -56,7 +55,8 @@ class Server:
         return stopped
 
     def _start(self, handler: Handler, hosts: list[str], port: int) -> bool:
-        self._server = grpc.server(self._threads, options=_OPTIONS)
+        size_limit = ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)
+        self._server = grpc.server(self._threads, options=(*_OPTIONS, size_limit))
         exchange: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(handler)
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": exchange})]

@@ -1,0 +1,1 @@
+"""What a file holds, as plain data for `tiltyard inspect`."""
