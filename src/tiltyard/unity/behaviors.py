@@ -118,7 +118,7 @@ class BehaviorReader:
             if len(observations) != count:
                 raise GameError(
                     f"An agent of behaviour {self.key.name!r} sent {len(observations)} sensors, "
-                    f"{[observation.name[:80] for observation in observations[:20]]}, but the first "
+                    f"{[one.name[:80] for one in observations[:20]]}, but the first "
                     f"sent {count}, {[sensor.spec.name for sensor in self._sensors[:20]]}. "
                     "Give all agents with one Behavior Name the same sensors."
                 )
