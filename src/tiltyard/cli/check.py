@@ -10,6 +10,7 @@ from tiltyard.cli.flags import parse
 from tiltyard.cli.output import show, warn_on_stderr
 from tiltyard.envs.scenes.catalog import SCENES
 from tiltyard.errors import SettingsError
+from tiltyard.settings.parameters import read_files
 from tiltyard.settings.problems import printable
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path
@@ -32,6 +33,10 @@ def run(words: Sequence[str]) -> None:
     # Only warnings: a config is often checked on another machine than the one that trains.
     for place, path in _missing_files(settings):
         logger.warning("%s: %s does not exist here.", place, printable(str(path)))
+    try:
+        read_files(settings.environment_parameters)
+    except SettingsError as refusal:
+        logger.warning("%s", refusal)
     if settings.env_settings.is_foreign:
         from tiltyard.envs.foreign.making import read_arguments, read_name
 

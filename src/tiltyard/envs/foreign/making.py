@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import json
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -46,7 +47,7 @@ def read_name(name: str) -> tuple[str, str, str]:
     counts = {"gym": (1, 2), "pettingzoo": (1,), "python": (2,)}[kind]
     if len(parts) not in counts or not all(parts):
         raise SettingsError(f"Cannot read --env {name}. Write {_FORMS[kind]}.")
-    if kind == "gym" and len(parts) == 1:
+    if len(parts) == 1 and (kind == "gym" or re.fullmatch(r"\w+/[\w-]+", parts[0])):
         return kind, "", parts[0]
     module, *entry = parts
     if module.endswith(".py") or not all(module.split(".")) or {"/", "\\"} & set(module):
@@ -83,12 +84,14 @@ def _factory(name: str) -> Callable[..., Any]:
     if kind == "gym":
         if module:
             _imported(name, module)
-        return partial(_make_registered, entry)
+        return partial(_make_in_gymnasium, entry)
+    if not module:
+        return partial(_make_in_pettingzoo, entry)
     wanted = ("parallel_env", "env") if kind == "pettingzoo" else (entry,)
     return _function(name, _imported(name, module), *wanted)
 
 
-def _make_registered(env_id: str, /, **arguments: Any) -> Any:
+def _make_in_gymnasium(env_id: str, /, **arguments: Any) -> Any:
     try:
         return gymnasium.make(env_id, **arguments)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
@@ -96,6 +99,26 @@ def _make_registered(env_id: str, /, **arguments: Any) -> Any:
             f"Gymnasium has no environment {env_id!r}. {str(error).strip()}\n"
             f"If a module of yours registers it, write --env gym:MODULE:{env_id}."
         ) from error
+
+
+def _make_in_pettingzoo(env_id: str, /, **arguments: Any) -> Any:
+    import pettingzoo
+
+    if not hasattr(pettingzoo, "make"):
+        raise SettingsError(
+            f"PettingZoo {pettingzoo.__version__} has no ids such as {env_id!r}. Upgrade it, or "
+            f"write {_FORMS['pettingzoo']}."
+        )
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    for kind in ("parallel", "aec"):
+        try:
+            spec = pettingzoo.spec(kind, env_id)
+        except PettingZooRegistryError as error:
+            problem = str(error)
+        else:
+            return pettingzoo.make(kind, spec, **arguments)
+    raise SettingsError(f"PettingZoo has no environment {env_id!r}. {problem}")
 
 
 def _imported(name: str, module: str) -> ModuleType:

@@ -18,7 +18,7 @@ from tiltyard.envs.foreign.zoo import ParallelGame, TurnGame
 from tiltyard.envs.scenes.sampling import EnvironmentParameters
 from tiltyard.errors import GameError, TiltyardError
 from tiltyard.settings.game import EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue, samplers_among
 from tiltyard.specs import Array, BehaviorKey, BehaviorSpec
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 
@@ -48,7 +48,7 @@ class ForeignPool:
         env: EnvSettings,
         env_ids: Iterable[int],
         seed: int,
-        parameters: Mapping[str, Sampler],
+        parameters: Mapping[str, ParameterValue],
         render: bool = False,
     ) -> None:
         assert env.env_path is not None
@@ -107,9 +107,10 @@ class ForeignPool:
         for key, rows in actions.items():
             self._actions.update(self._cast.behaviors[key].answers(rows))
 
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._parameters.update(parameters)
-        self._parameter_names |= dict.fromkeys(parameters)
+    def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
+        samplers = samplers_among(parameters)
+        self._parameters.update(samplers)
+        self._parameter_names |= dict.fromkeys(samplers)
 
     def reset(self) -> None:
         self._restarts = True
