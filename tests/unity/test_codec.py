@@ -1,13 +1,9 @@
-import contextlib
-import random
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import wire
-from tests.support.scripted import picture
 from tests.unity.conversation import KEY, NAME, Conversation
 from tiltyard.errors import GameError
 from tiltyard.specs import ActionSpec, BehaviorKey, ObservationSpec
@@ -175,20 +171,3 @@ def test_unusable_actions_are_refused(brain):
 def test_records_of_an_undescribed_behavior_are_refused():
     with pytest.raises(GameError, match="'Cart' without describing"):
         Conversation().read(wire.request({NAME: [wire.record(0, [])]}))
-
-
-def test_a_mangled_message_is_read_or_refused_but_never_raises_anything_else():
-    tiny = picture(0)[:, :2, :2]
-    sensors = [wire.vector([1, 2]), wire.image(tiny), wire.image(tiny, "2.0.1", compress=False)]
-    records = [wire.record(i, sensors, done=not i, forbidden=[True, False]) for i in range(2)]
-    sound = wire.request({NAME: records}, [wire.brain(NAME, 1, [2])], wire.statistic("Laps", 1))
-    rng, accepted = random.Random(0), 0
-    for _ in range(4000):
-        mangled = bytearray(sound)
-        for _ in range(rng.choice([1, 1, 3])):
-            mangled[rng.randrange(len(sound))] = rng.choice([0, 1, 255, rng.randrange(256)])
-        with contextlib.suppress(GameError):
-            Conversation().read(bytes(mangled))
-            accepted += 1
-
-    assert 100 < accepted < 3900

@@ -1,7 +1,6 @@
 import contextlib
 import io
 import random
-import struct
 import zlib
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.support import wire
+from tests.support.mangling import png_chunk
 from tests.support.scripted import picture
 from tests.unity.conversation import Conversation
 from tiltyard.errors import GameError
@@ -22,10 +22,6 @@ PNG = wire.png_files(PIXELS)
 
 def flat(*values):
     return np.array(values, np.uint8).reshape(-1, 1, 1) * np.ones((2, 2), np.uint8)
-
-
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
 def saved_as(mode):
@@ -89,7 +85,7 @@ def test_gray_and_transparent_files_give_the_planes_that_they_hold(mode, channel
 
 
 def test_a_signature_inside_a_file_does_not_split_it():
-    png = PNG[:33] + chunk(b"teXt", PNG[:8] + b"IEND") + PNG[33:]
+    png = PNG[:33] + png_chunk(b"teXt", PNG[:8] + b"IEND") + PNG[33:]
 
     seen = Conversation().observe(wire.observation(PIXELS.shape, png=png))
 
@@ -102,7 +98,7 @@ def test_a_signature_inside_a_file_does_not_split_it():
         (b"", "signature"),
         (PNG[:-5], "cut short"),
         (PNG[:60] + b"?" + PNG[61:], "checksum"),
-        (PNG[:33] + chunk(b"IDAT", b"not deflated") + PNG[-12:], "inflated"),
+        (PNG[:33] + png_chunk(b"IDAT", b"not deflated") + PNG[-12:], "inflated"),
         (PNG[:8] + PNG[33:], "header"),
         (wire.png_files(PIXELS[:, :10]), "24 pixels wide and 10 high"),
         (saved_as("L"), "1 colour planes instead of 3"),
@@ -128,7 +124,7 @@ def test_mangled_pixels_under_a_good_checksum_never_raise_anything_else():
         rows[rng.randrange(20) * 73] = rng.randrange(10)  # a row's filter; only 0 to 4 exist
         deflated = bytearray(zlib.compress(rows))
         deflated[rng.randrange(len(deflated))] ^= rng.choice([0, rng.randrange(256)])
-        png = PNG[:33] + chunk(b"IDAT", bytes(deflated)) + PNG[-12:]
+        png = PNG[:33] + png_chunk(b"IDAT", bytes(deflated)) + PNG[-12:]
         with contextlib.suppress(GameError):
             conversation.observe(wire.observation(PIXELS.shape, png=png))
             accepted += 1
