@@ -44,12 +44,6 @@ def resume(results: Path) -> Checkpoint | None:
         return CheckpointStore(folder, "Ball", 5).load()
 
 
-def write_ml_agents_checkpoint(run: Path) -> None:
-    (run / "Ball").mkdir(parents=True)
-    step = {"_GlobalSteps__global_step": torch.tensor([500])}
-    torch.save({"Policy": {}, "global_step": step}, run / "Ball/checkpoint.pt")
-
-
 def flip(path: Path, position: int) -> None:
     data = bytearray(path.read_bytes())
     data[position] ^= 1

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path, PureWindowsPath
@@ -14,7 +13,6 @@ from tests.checkpoints.runs import (
     resume,
     run_folder,
     train,
-    write_ml_agents_checkpoint,
 )
 from tiltyard.checkpoints.layout import file_name
 from tiltyard.checkpoints.store import CheckpointStore
@@ -111,22 +109,6 @@ def test_inference_with_force_leaves_the_run_resumable(tmp_path):
         pass
 
     assert resume(tmp_path).step == 100
-
-
-@pytest.mark.parametrize("was_killed", [False, True])
-def test_a_run_of_ml_agents_is_refused_and_left_as_it_was(tmp_path, was_killed):
-    run = tmp_path / "run"
-    write_ml_agents_checkpoint(run)
-    if not was_killed:
-        (run / "Ball/checkpoint.pt").write_bytes(b"an older format")
-        (run / "run_logs").mkdir()
-        status = {"metadata": {"mlagents_version": "1.1.0"}}
-        (run / "run_logs/training_status.json").write_text(json.dumps(status))
-    before = contents(run)
-
-    with pytest.raises(CheckpointError, match="written by mlagents-learn"):
-        run_folder(tmp_path, resume=True).__enter__()
-    assert contents(run) == before
 
 
 def test_a_second_trainer_is_refused_until_the_first_is_killed(tmp_path):

@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import pytest
 
-from tests.checkpoints.runs import flip, run_folder, train, write_ml_agents_checkpoint
+from tests.checkpoints.runs import checkpoint_at, flip, run_folder, train
 from tiltyard.checkpoints.initial import check_initial_sources, initial_checkpoint
+from tiltyard.checkpoints.store import CheckpointStore
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.run import RunSettings
 
 
-def settings_for(results, behaviors=None, **keys):
+def settings_for(results, behaviors=None, defaults=(), **keys):
     return RunSettings(
-        default_settings={},
+        default_settings=None if defaults is None else dict(defaults),
         behaviors=behaviors or {},
         checkpoint_settings={"results_dir": str(results), "run_id": "run", **keys},
     )
@@ -68,15 +71,32 @@ def test_a_damaged_source_falls_back_unless_the_file_was_named(tmp_path):
         ({}, "typo", "no checkpoint in it"),
         ({"Cube": {}}, "old", "only for 'Ball'"),
         ({"Ball": {"init_path": "Ball-7.pt"}}, "old", "no such file"),
-        ({}, "theirs", "mlagents-learn"),
     ],
 )
 def test_an_unusable_source_is_refused_early(tmp_path, behaviors, source, message):
     train(tmp_path, 100, run_id="old")
-    write_ml_agents_checkpoint(tmp_path / "theirs")
 
     with pytest.raises(CheckpointError, match=message):
-        check_initial_sources(settings_for(tmp_path, behaviors, initialize_from=source))
+        check_initial_sources(settings_for(tmp_path, behaviors, None, initialize_from=source))
+
+
+def test_a_new_behavior_beside_an_old_one_starts_fresh(tmp_path, caplog):
+    train(tmp_path, 100, run_id="old")
+    settings = settings_for(tmp_path, {"Ball": {}, "Cube": {}}, None, initialize_from="old")
+
+    assert origin(settings) == 100
+    assert initial_checkpoint(settings, "Cube") is None
+    assert "'Cube' starts untrained" in caplog.text
+
+
+def test_the_rating_and_the_past_opponents_are_not_inherited(tmp_path):
+    with run_folder(tmp_path, "old") as folder:
+        rated = replace(checkpoint_at(100), elo=1300.0, state={"league": [], "version": 3})
+        CheckpointStore(folder, "Ball", 5).save_resumable(rated)
+
+    checkpoint = initial_checkpoint(settings_for(tmp_path, initialize_from="old"), "Ball")
+
+    assert (checkpoint.elo, checkpoint.state) == (None, {"version": 3})
 
 
 def test_a_resume_does_not_need_its_old_source(tmp_path):

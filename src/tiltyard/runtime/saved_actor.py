@@ -44,13 +44,10 @@ def _fits(checkpoint: Checkpoint) -> bool:
     spec, settings = checkpoint.spec, checkpoint.network_settings
     try:
         require_trainable("", spec, settings)
-        with torch.device("meta"):  # a wrong guess may be of any size
-            actor = _blank_actor(checkpoint)
-    except (SettingsError, RuntimeError, TypeError):  # torch's two are for sizes beyond 64 bits
+    except SettingsError:
         return False
-    return not (
-        _transfer(checkpoint, actor).misfit() or checkpoint.normalizer_misfit(spec, settings)
-    )
+    weights = _transfer(checkpoint, _blank_actor(checkpoint))
+    return not (weights.misfit() or checkpoint.normalizer_misfit(spec, settings))
 
 
 def _blank_actor(checkpoint: Checkpoint) -> Actor:

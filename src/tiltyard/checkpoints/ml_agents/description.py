@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 
 Sensors = tuple[ObservationSpec, ...]
 
+_MOST_ENTITIES = 2**16
+_MOST_PIXELS_PER_FEATURE = 32  # nature_cnn comes to 29
+
 
 def likely_sensors(checkpoint: Checkpoint, path: Path) -> Iterator[Sensors]:
     """Guesses, the best first. Each needs a test, as a model may be of another agent."""
@@ -60,7 +63,7 @@ def _in_model(path: Path, body: Tensors, image_width: int) -> Iterator[Sensors]:
     inputs = {value.name: value.type.tensor_type.shape.dim[1:] for value in graph.input}
     names = list(takewhile(inputs.__contains__, (f"obs_{index}" for index in count())))
     shapes = [tuple(axis.dim_value for axis in inputs[name]) for name in names]
-    if not shapes or not all(1 <= len(shape) <= 3 and min(shape) > 0 for shape in shapes):
+    if not shapes or not all(_is_plausible(shape, body) for shape in shapes):
         return
     goals: set[str] = set()
     if (generator := body.get("hyper.first.weight")) is not None:
@@ -71,6 +74,21 @@ def _in_model(path: Path, body: Tensors, image_width: int) -> Iterator[Sensors]:
     yield tuple(
         ObservationSpec("", shape, name in goals) for name, shape in zip(names, shapes, strict=True)
     )
+
+
+def _is_plausible(shape: tuple[int, ...], body: Tensors) -> bool:
+    """So that testing a wrong guess never means building a huge network."""
+    widest = max((tensor.shape[1] for tensor in body.values() if tensor.ndim > 1), default=0)
+    match shape:
+        case (size,):
+            fits = size <= widest
+        case (entities, size):
+            fits = size <= widest and entities <= _MOST_ENTITIES
+        case (channels, height, width):
+            fits = channels <= widest and height * width <= _MOST_PIXELS_PER_FEATURE * widest
+        case _:
+            return False
+    return fits and min(shape) > 0
 
 
 def _goals(graph: onnx.GraphProto, widths: dict[str, int], generator: list[int]) -> set[str]:
