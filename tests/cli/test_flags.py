@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from tiltyard.cli.flags import parse
+from tiltyard.errors import SettingsError
 
 
 def typed(*words):
@@ -51,13 +54,66 @@ def test_env_args_takes_the_rest_of_the_line_untouched(start):
 
 
 @pytest.mark.parametrize(
-    ("word", "today"), [("--slow", "--time-scale=1"), ("--save-freq=5", "checkpoint_interval")]
+    ("word", "key"),
+    [
+        ("--s=1", "seed"),
+        ("--w=1", "width"),
+        ("--c=1", "capture_frame_rate"),
+        ("--le=1", "learner_scaling"),
+        ("--les=1", "lesson"),
+        ("--cur=1", "curriculum"),
+    ],
 )
-def test_a_flag_of_older_releases_names_todays_form(word, today, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        typed(word)
+def test_a_newer_flag_takes_no_prefix_from_an_older_one(word, key):
+    assert list(typed(word)) == [key]
 
-    assert today in capsys.readouterr().err
+
+def settings_of(line):
+    return parse("train", line.split()).settings()
+
+
+def test_save_freq_and_keep_checkpoints_reach_every_behavior(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("default_settings: {}\nbehaviors: {Ball: {even_checkpoints: true}}")
+
+    settings = parse("train", [str(config), "--save-freq=70", "--keep-checkpoints=2"]).settings()
+
+    for behavior in (settings.for_behavior("Ball"), settings.for_behavior("Other")):
+        assert (behavior.checkpoint_interval, behavior.keep_checkpoints) == (70, 2)
+
+
+def test_slow_plays_in_real_time_unless_a_flag_says_otherwise():
+    engine = settings_of("--slow --width 640").engine_settings
+
+    assert (engine.time_scale, engine.width, engine.height) == (1, 640, 720)
+
+
+@pytest.mark.parametrize(("flags", "port"), [("", 5008), ("--base-port 6000", 6003)])
+def test_worker_id_moves_the_ports(flags, port):
+    env = settings_of(f"--env Build --worker-id 3 {flags}").env_settings
+
+    assert (env.base_port, env.fixed_ports) == (port, True)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--worker-id=-1", "--worker-id=70000", "--lesson=x", "--sampler="]
+)
+def test_a_wrong_value_of_an_older_flag_is_reported_under_its_name(flag):
+    with pytest.raises(SettingsError, match=flag.partition("=")[0]):
+        settings_of(flag)
+
+
+@pytest.mark.parametrize(("env", "expected"), [("Game", "{}/Game"), ("scene:ball", "scene:ball")])
+def test_docker_target_name_is_the_folder_of_every_path(tmp_path, env, expected):
+    (tmp_path / "config.yaml").write_text("behaviors: {Ball: {}}")
+    (tmp_path / "sampler.yaml").write_text("mass: {sampler-type: uniform}")
+    words = ["config.yaml", "--env", env, "--sampler=sampler.yaml", "--docker-target-name"]
+
+    settings = parse("train", [*words, str(tmp_path).lstrip("/")]).settings()
+
+    assert Path(settings.env_settings.env_path) == Path(expected.format(tmp_path))
+    assert settings.checkpoint_settings.run_folder == tmp_path / "results" / "ppo"
+    assert list(settings.environment_parameters) == ["mass"]
 
 
 def test_the_framework_flags_only_warn(caplog):

@@ -155,10 +155,8 @@ REFUSED = {
     "alias inside its own anchor": "a: &a [*a]",
     "limit of 100,000": DOUBLING_ALIASES,
     "not a finite number": "env_settings: {seed: " + "9" * 5000 + "}",
-    "flat trainer config": "default: {trainer: ppo, batch_size: 8}\nBall: {normalize: true}",
-    "curriculum file": '{"measure": "reward", "thresholds": [1], "parameters": {"a": [1, 2]}}',
-    "sampler file": "mass: {sampler-type: uniform}",
-    r"layout of ML-Agents 0\.17": "behaviors: {}\ncurriculum: {Ball: {thresholds: [1]}}",
+    "after --curriculum": '{"measure": "reward", "thresholds": [1], "parameters": {"a": [1, 2]}}',
+    "after --sampler": "mass: {sampler-type: uniform}",
 }
 
 

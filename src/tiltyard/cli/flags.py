@@ -5,9 +5,10 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tiltyard import __version__
 from tiltyard.cli.arguments import Arguments
 from tiltyard.cli.commands import parser_of
-from tiltyard.settings.overrides import EVERY_BEHAVIOR, OVERRIDABLE, flag_of
+from tiltyard.settings.overrides import EVERY_BEHAVIOR, OLD_FLAGS, OVERRIDABLE, flag_of
 
 # Scripts shorten these, so a prefix is looked up here first. Never add one of our flags.
 _MLAGENTS_FLAGS = """
@@ -17,18 +18,12 @@ _MLAGENTS_FLAGS = """
     --restarts-rate-limit-period-s --results-dir --resume --run-id --seed --target-frame-rate
     --tensorflow --time-scale --timeout-wait --torch --torch-device --train --width
 """.split()  # noqa: SIM905
+# Then among the flags of our first release. Flags of a later one get a list of their own.
+_FIRST_FLAGS = """
+    --attach --backend --cpu --editor-port --image-order --json --learner-scaling --listen
+    --max-steps --multi-gpu --num-collectors --num-learners --ray-address --threads --xvfb
+""".split()  # noqa: SIM905
 
-_OLD_FLAGS = {
-    "--curriculum": "write the lessons under `environment_parameters` in the config",
-    "--sampler": "write the samplers under `environment_parameters` in the config",
-    "--lesson": "leave it out, since --resume restores the lesson",
-    "--save-freq": "set `checkpoint_interval` for each behaviour in the config",
-    "--keep-checkpoints": "set `keep_checkpoints` for each behaviour in the config",
-    "--slow": "use --time-scale=1",
-    "--worker-id": "use --base-port, or leave it out to get free ports",
-    "--docker-target-name": "give the full paths of the config, --env and --results-dir",
-    "--version": "use `tiltyard --version`",
-}
 _FRAMEWORKS = ("--torch", "--tensorflow")
 _HIDDEN_KEYS = ("load_model", "train_model")
 _GROUPS = {
@@ -38,6 +33,7 @@ _GROUPS = {
     "torch_settings": "computation",
     "distributed_settings": "several learners and machines",
     EVERY_BEHAVIOR: "every behaviour",
+    OLD_FLAGS: "older ML-Agents releases",
 }
 
 
@@ -49,6 +45,7 @@ def parse(command: str, words: Sequence[str]) -> Arguments:
     parser.add_argument(
         "config", nargs="?", metavar="CONFIG", help="A YAML file, or scene:NAME for a bundled one."
     )
+    parser.add_argument("--version", action="version", version=f"tiltyard {__version__}")
     parser.argument_default = argparse.SUPPRESS
     if command == "check":
         parser.add_argument("--json", action="store_true", help="Print the resolved settings.")
@@ -57,7 +54,7 @@ def parse(command: str, words: Sequence[str]) -> Arguments:
             flag, dest="frameworks", action="append_const", const=flag, help=argparse.SUPPRESS
         )
     add_setting_flags(parser, OVERRIDABLE)
-    spelled, env_args = _spell_out(list(words), parser)
+    spelled, env_args = _spell_out(list(words))
     typed = vars(parser.parse_args(spelled))
     if env_args is not None:
         typed["env_args"] = env_args
@@ -85,7 +82,9 @@ def add_setting_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> N
             group.add_argument(flag_of(key), dest=key, nargs=argparse.REMAINDER, help=text)
         else:
             # Values stay text: the settings read them as they read the file's.
-            no_default = field.default is None or key in ("base_port", "max_steps")
+            no_default = (
+                field.default is None or key == "base_port" or sections == (EVERY_BEHAVIOR,)
+            )
             text = f"{field.description}" + ("" if no_default else f" Default: {field.default}.")
             metavar = (
                 "N"
@@ -95,20 +94,17 @@ def add_setting_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> N
             group.add_argument(flag_of(key), dest=key, metavar=metavar, help=text)
 
 
-def _spell_out(
-    words: list[str], parser: argparse.ArgumentParser
-) -> tuple[list[str], list[str] | None]:
-    """Expand prefixes of ML-Agents' flags, and split off the player's arguments."""
+def _spell_out(words: list[str]) -> tuple[list[str], list[str] | None]:
+    """Expand the prefixes that newer flags would make ambiguous; split off the player's words."""
     spelled: list[str] = []
     for index, word in enumerate(words):
         flag, equals, value = word.partition("=")
         if flag == "--":
             return spelled + words[index:], None
-        if flag in _OLD_FLAGS:
-            parser.error(f"{flag} is a flag of older ML-Agents releases; {_OLD_FLAGS[flag]}")
-        matches = [name for name in _MLAGENTS_FLAGS if name.startswith(flag)]
-        if flag.startswith("--") and len(matches) == 1:
-            flag = matches[0]
+        for known in (_MLAGENTS_FLAGS, _MLAGENTS_FLAGS + _FIRST_FLAGS):
+            matches = [name for name in known if name.startswith(flag)]
+            if flag.startswith("--") and len(matches) == 1:
+                flag = matches[0]
         if flag == "--env-args":
             return spelled, ([value] if equals else []) + words[index + 1 :]
         spelled.append(flag + equals + value)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiltyard.curriculum.resampling import Resampler
 from tiltyard.settings.parameters import (
     CompletionCriteria,
     Lesson,
@@ -26,6 +27,7 @@ class LessonChange:
     """The games need `Curriculum.samplers()` again."""
 
     require_reset: bool
+    is_new_lesson: bool = True  # or only new draws
 
 
 class Standing(NamedTuple):
@@ -57,10 +59,18 @@ class _ReturnWindow:
 
 class Curriculum:
     def __init__(
-        self, parameters: Mapping[str, ParameterSettings], lessons: Mapping[str, int] | None = None
+        self,
+        parameters: Mapping[str, ParameterSettings],
+        lessons: Mapping[str, int] | None = None,
+        first_lesson: int | None = None,
     ) -> None:
-        """`lessons` holds the numbers that an earlier run had reached, counted from 0."""
+        """`lessons` holds the numbers that an earlier run had reached, counted from 0.
+
+        `first_lesson` overrules them; a curriculum that is too short starts in its last lesson.
+        """
         self._curricula = {name: parameter.curriculum for name, parameter in parameters.items()}
+        if first_lesson is not None:
+            lessons = {n: min(first_lesson, len(c) - 1) for n, c in self._curricula.items()}
         self._numbers = {
             name: _existing_lesson(name, (lessons or {}).get(name, 0), len(curriculum))
             for name, curriculum in self._curricula.items()
@@ -70,6 +80,8 @@ class Curriculum:
         }
         self._smoothed: dict[str, float] = {}
         self._open = self._open_criteria()
+        self._resampler = Resampler(parameters)
+        self._resampler.follow(self._written_values())
 
     @property
     def lessons(self) -> dict[str, int]:
@@ -86,7 +98,7 @@ class Curriculum:
         )
 
     def samplers(self) -> dict[str, ParameterValue]:
-        return {name: self._lesson(name).value for name in self._curricula}
+        return self._written_values() | self._resampler.values
 
     def announce(self) -> None:
         for name in self._curricula:
@@ -97,15 +109,18 @@ class Curriculum:
         if self._open and len(own) and behavior in self._windows:
             self._windows[behavior].extend(np.column_stack([own, of_group]))
 
-    def advance(self, standings: Mapping[str, Standing]) -> LessonChange | None:
-        """Move each parameter on by at most one lesson."""
+    def advance(
+        self, standings: Mapping[str, Standing], game_steps: int = 0
+    ) -> LessonChange | None:
+        """Move each parameter on by at most one lesson, and draw those whose interval is over."""
+        has_drawn = self._resampler.advance(game_steps)
         completed = {
             name: criteria
             for name, criteria in self._open.items()
             if self._is_met(name, criteria, standings.get(criteria.behavior, Standing()))
         }
         if not completed:
-            return None
+            return LessonChange(require_reset=True, is_new_lesson=False) if has_drawn else None
         for name in completed:
             self._numbers[name] += 1
             self._log_lesson(name)
@@ -114,7 +129,11 @@ class Curriculum:
             window.clear()
         self._smoothed.clear()
         self._open = self._open_criteria()
-        return LessonChange(any(criteria.require_reset for criteria in completed.values()))
+        self._resampler.follow({name: self._lesson(name).value for name in completed})
+        return LessonChange(has_drawn or any(each.require_reset for each in completed.values()))
+
+    def _written_values(self) -> dict[str, ParameterValue]:
+        return {name: self._lesson(name).value for name in self._curricula}
 
     def _is_met(self, name: str, criteria: CompletionCriteria, standing: Standing) -> bool:
         window = self._windows[criteria.behavior]

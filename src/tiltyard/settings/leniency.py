@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from tiltyard.settings.keys import BEHAVIOR, KEYS, SWITCHES, TOP, cure_for_unknown, section_at
+from tiltyard.settings.keys import BEHAVIOR, KEYS, SWITCHES, cure_for_unknown, section_at
 from tiltyard.settings.parameters import WrittenSampler
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import shown
@@ -17,12 +17,6 @@ _IGNORE_UNKNOWN_KEYS = {
     "behavioral_cloning",
     "completion_criteria",
     "torch_settings",
-}
-# Earlier releases wrote these into configuration.yaml.
-_OBSOLETE = {
-    (BEHAVIOR, "framework"),
-    (TOP, "curriculum"),
-    (TOP, "parameter_randomization"),
 }
 _SAMPLER_KEYS = set(WrittenSampler.model_fields)
 _BOOL = TypeAdapter(bool)
@@ -42,18 +36,18 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
     for name, value in written.items():
         key = str(name)
         here = (*path, key)
-        if (section, key) in _OBSOLETE:
+        if (section, key) == (BEHAVIOR, "framework"):  # in the configuration.yaml of some releases
             report.warn(here, "obsolete, so it is ignored; remove it")
         elif lenient and key not in known:
             report.warn(here, f"unknown key, so it is ignored; {cure_for_unknown(here)}")
         elif (section, key) in SWITCHES:
-            kept[key] = _switch(value, report, here)
+            kept[key] = read_switch(value, report, here)
         else:
             kept[key] = forgive(value, report, here)
     return kept
 
 
-def _switch(value: Any, report: Report, path: KeyPath) -> bool:
+def read_switch(value: Any, report: Report, path: KeyPath) -> bool:
     try:
         return _BOOL.validate_python(value.strip() if isinstance(value, str) else value)
     except ValidationError:

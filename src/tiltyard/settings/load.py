@@ -9,9 +9,10 @@ from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings, merge, over_defaults
 from tiltyard.settings.document import read_document
 from tiltyard.settings.keys import closest
-from tiltyard.settings.legacy import refuse_older_format
+from tiltyard.settings.legacy.flat import from_flat, is_flat
+from tiltyard.settings.legacy.parameters import OLD_SECTIONS, old_parameters, refuse_as_config
 from tiltyard.settings.leniency import forgive
-from tiltyard.settings.overrides import apply_overrides
+from tiltyard.settings.overrides import apply_overrides, old_flags_in
 from tiltyard.settings.parameters import ParameterSettings, read_parameter
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.run import CheckpointSettings, RunSettings
@@ -29,10 +30,18 @@ def load_settings(
     `overrides` holds only what the user typed, by bare key: `run_id`, `env_path`, `max_steps`.
     Raises one SettingsError that lists every problem.
     """
+    old_flags = old_flags_in(overrides)
+    if isinstance(source, Path) and old_flags.docker_target_name:
+        source = old_flags.find(source)
     report = Report(str(source) if isinstance(source, Path) else "The config")
-    written = apply_overrides(forgive(_read(source, report), report), overrides, report)
-    defaults, behaviors = _read_behaviors(written, report)
+    read = _read(source, report)
+    if was_flat := is_flat(read):
+        read = from_flat(read, report)
+    current = {key: value for key, value in read.items() if key not in OLD_SECTIONS}
+    written = apply_overrides(forgive(current, report), overrides, report)
+    defaults, behaviors = _read_behaviors(written, report, inherit=not was_flat)
     parameters = _read_parameters(written.get("environment_parameters"), report)
+    older = old_parameters(read, report, old_flags, _trainable(written))
     sections = {
         "default_settings": defaults,
         "behaviors": behaviors,
@@ -42,7 +51,10 @@ def load_settings(
         settings = RunSettings.model_validate(written | sections)
     report.raise_problems()
     _warn_of_idle_settings(settings, report)
-    return settings.replace(checkpoint_settings=_one_start(settings.checkpoint_settings, report))
+    if older:
+        settings = settings.replace(environment_parameters=(parameters or {}) | older)
+    checkpoints = _one_start(settings.checkpoint_settings, report)
+    return old_flags.apply(_first_lesson(settings.replace(checkpoint_settings=checkpoints), report))
 
 
 def _read(source: Path | Mapping[str, Any] | None, report: Report) -> Mapping[str, Any]:
@@ -55,12 +67,20 @@ def _read(source: Path | Mapping[str, Any] | None, report: Report) -> Mapping[st
         raise SettingsError(
             f"{report.source} {found}. A config lists each behaviour's settings under `behaviors:`."
         )
-    refuse_older_format(written, report.source)
+    refuse_as_config(written, report.source)
     return written
 
 
+def _trainable(written: dict[str, Any]) -> list[str] | None:
+    """The behaviours that the config has settings for. None stands for any."""
+    if written.get("default_settings") is not None:
+        return None
+    behaviors = written.get("behaviors")
+    return list(map(composed, behaviors)) if isinstance(behaviors, dict) else []
+
+
 def _read_behaviors(
-    written: dict[str, Any], report: Report
+    written: dict[str, Any], report: Report, inherit: bool
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
     defaults, written_defaults = None, written.get("default_settings")
     if written_defaults is not None:
@@ -68,9 +88,9 @@ def _read_behaviors(
             defaults = BehaviorSettings.model_validate(written_defaults)
     behaviors = {}
     for name, entry in _named(written.get("behaviors", {}), ("behaviors",), report).items():
-        if isinstance(entry, dict) and defaults:
+        if inherit and isinstance(entry, dict) and defaults:
             entry = over_defaults(defaults, entry)
-        elif isinstance(entry, dict) and isinstance(written_defaults, dict):
+        elif inherit and isinstance(entry, dict) and isinstance(written_defaults, dict):
             entry = merge(written_defaults, entry)  # faulty defaults must not hide other problems
         with reporting(report, ("behaviors", name)):
             behaviors[composed(name)] = BehaviorSettings.model_validate(entry)
@@ -140,3 +160,13 @@ def _one_start(checkpoints: CheckpointSettings, report: Report) -> CheckpointSet
         return checkpoints.replace(resume=False)
     report.warn(initialize, "ignored, because the run is being resumed")
     return checkpoints.replace(initialize_from=None)
+
+
+def _first_lesson(settings: RunSettings, report: Report) -> RunSettings:
+    checkpoints, path = settings.checkpoint_settings, ("checkpoint_settings", "lesson")
+    parameters = (settings.environment_parameters or {}).values()
+    if checkpoints.lesson and all(len(parameter.curriculum) == 1 for parameter in parameters):
+        report.warn(path, "ignored, because there is no curriculum")
+    if checkpoints.resume and path not in report.flags:  # the file's is where the run began
+        return settings.replace(checkpoint_settings=checkpoints.replace(lesson=None))
+    return settings

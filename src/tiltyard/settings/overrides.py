@@ -10,12 +10,15 @@ from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import DistributedSettings, TorchSettings
 from tiltyard.settings.game import FOR_WATCHING, EngineSettings, EnvSettings
 from tiltyard.settings.keys import closest
+from tiltyard.settings.legacy.flags import OldFlags
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.run import CheckpointSettings, RunSettings
 from tiltyard.settings.section import Section
+from tiltyard.settings.validation import reporting
 
 EVERY_BEHAVIOR = "behaviors"
+OLD_FLAGS = "old_flags"  # no section of a config
 
 _RUN_SECTIONS: dict[str, type[Section]] = {
     "checkpoint_settings": CheckpointSettings,
@@ -23,12 +26,14 @@ _RUN_SECTIONS: dict[str, type[Section]] = {
     "engine_settings": EngineSettings,
     "torch_settings": TorchSettings,
     "distributed_settings": DistributedSettings,
+    OLD_FLAGS: OldFlags,
 }
 _IRREGULAR_FLAGS = {
     "env_path": "--env",
     "device": "--torch-device",
     "load_model": "--load",
     "train_model": "--train",
+    "checkpoint_interval": "--save-freq",
 }
 
 # Each key that a flag can set: the sections that lead to it, and its definition.
@@ -40,7 +45,7 @@ OVERRIDABLE: dict[str, tuple[tuple[str, ...], FieldInfo]] = {
     },
     **{
         key: ((EVERY_BEHAVIOR,), BehaviorSettings.model_fields[key])
-        for key in ("max_steps", "stop_at_reward")
+        for key in ("max_steps", "stop_at_reward", "checkpoint_interval", "keep_checkpoints")
     },
     "deterministic": (
         (EVERY_BEHAVIOR, "network_settings"),
@@ -54,14 +59,26 @@ def flag_of(key: str) -> str:
     return _IRREGULAR_FLAGS.get(key, "--" + key.replace("_", "-"))
 
 
+def old_flags_in(overrides: Mapping[str, Any]) -> OldFlags:
+    typed = {key: value for key, value in overrides.items() if key in OldFlags.model_fields}
+    report = Report("", flags={(key,): flag_of(key) for key in typed})
+    with reporting(report, ()):
+        flags = OldFlags.model_validate(typed)
+    report.raise_problems()
+    return flags
+
+
 def apply_overrides(
     written: dict[str, Any], overrides: Mapping[str, Any], report: Report
 ) -> dict[str, Any]:
     """Write typed values into a config before it is checked, so that derived values follow."""
     if overrides.get("load_model"):
         overrides = {**overrides, "resume": True}
-    if overrides.get("play"):
-        overrides = {**FOR_WATCHING, **overrides}
+    if overrides.get("play") or overrides.get("slow"):
+        overrides = {**FOR_WATCHING, **overrides, "play": True}
+    if "checkpoint_interval" in overrides:  # or the file's even_checkpoints would beat the flag
+        for path in _places("checkpoint_interval", written):
+            written = _with_value(written, (*path[:-1], "even_checkpoints"), False)
     for key, value in overrides.items():
         if key not in OVERRIDABLE:
             guess = closest(key, list(OVERRIDABLE))
@@ -75,6 +92,8 @@ def apply_overrides(
 
 def _places(key: str, written: dict[str, Any]) -> list[KeyPath]:
     sections, _ = OVERRIDABLE[key]
+    if sections == (OLD_FLAGS,):
+        return []
     if sections[:1] != (EVERY_BEHAVIOR,):
         return [(*sections, key)]
     listed = written.get("behaviors")

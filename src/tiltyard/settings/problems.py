@@ -1,7 +1,7 @@
 """What is wrong with a config, and where."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tiltyard.errors import SettingsError
@@ -20,11 +20,16 @@ class Report:
     source: str
     lines: dict[KeyPath, int] = field(default_factory=dict)
     flags: dict[KeyPath, str] = field(default_factory=dict)  # values that were typed, not read
+    origins: dict[KeyPath, KeyPath] = field(default_factory=dict)  # places in an older format
     problems: list[tuple[KeyPath, str]] = field(default_factory=list)
+    _warnings: set[str] = field(default_factory=set)
 
     def warn(self, path: KeyPath, text: str) -> None:
         where = "" if path in self.flags else f"{self.source}, "
-        logger.warning("%s%s", where, self._describe(path, text))
+        warning = where + self._describe(path, text)
+        if warning not in self._warnings:  # many behaviours may inherit one key
+            self._warnings.add(warning)
+            logger.warning("%s", warning)
 
     def reject(self, path: KeyPath, text: str) -> None:
         self.problems.append((path, text))
@@ -32,7 +37,7 @@ class Report:
     def raise_problems(self) -> None:
         if not self.problems:
             return
-        in_order = sorted(self.problems, key=lambda problem: _line_of(problem[0], self.lines))
+        in_order = sorted(self.problems, key=lambda problem: self._line_of(problem[0]))
         listed = list(dict.fromkeys(self._describe(*problem) for problem in in_order))
         count = "1 problem" if len(listed) == 1 else f"{len(listed)} problems"
         if len(listed) > _MOST_SHOWN:
@@ -44,16 +49,22 @@ class Report:
     def _describe(self, path: KeyPath, text: str) -> str:
         if path in self.flags:
             return f"{self.flags[path]}: {text}"
-        line = _line_of(path, self.lines)
-        parts = (f"line {line}" if line else "", dotted(path), text)
+        line = self._line_of(path)
+        parts = (f"line {line}" if line else "", dotted(self._as_written(path)), text)
         return ": ".join(filter(None, parts))
 
+    def _as_written(self, path: KeyPath) -> KeyPath:
+        for length in range(len(path), 0, -1):
+            if path[:length] in self.origins:
+                return self.origins[path[:length]] + path[length:]
+        return path
 
-def _line_of(path: KeyPath, lines: Mapping[KeyPath, int]) -> int:
-    """The line of a key, or of its section if it is missing; 0 if there is no file."""
-    while path and path not in lines:
-        path = path[:-1]
-    return lines.get(path, 0)
+    def _line_of(self, path: KeyPath) -> int:
+        """The line of a key, or of its section if it is missing; 0 if there is no file."""
+        path = self._as_written(path)
+        while path and path not in self.lines:
+            path = path[:-1]
+        return self.lines.get(path, 0)
 
 
 def dotted(path: Iterable[str | int]) -> str:

@@ -27,6 +27,9 @@ class CheckpointSettings(Section):
     num_runs: Int = Field(
         default=1, gt=0, description="Runs with successive seeds, named RUN_ID-0 and so on."
     )
+    lesson: Int | None = Field(
+        default=None, ge=0, description="The lesson to start every curriculum in, counted from 0."
+    )
     load_model: bool = Field(default=False, description="An old name of resume.")
     train_model: bool = Field(default=False, description="Obsolete: training is the default.")
 
@@ -54,6 +57,15 @@ class RunSettings(Section):
         """All the settings that a behaviour could get, by their place in the config."""
         defaults = {"default_settings": self.default_settings} if self.default_settings else {}
         return defaults | {dotted(("behaviors", n)): each for n, each in self.behaviors.items()}
+
+    @property
+    def defaults_can_be_written(self) -> bool:
+        """A flat config's behaviour may lack a signal of `default`. Today it would inherit it."""
+        inherited = self.default_settings.reward_signals.in_use if self.default_settings else {}
+        return all(
+            inherited.keys() <= each.reward_signals.in_use.keys()
+            for each in self.behaviors.values()
+        )
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         settings = self.behaviors.get(composed(name), self.default_settings)
@@ -87,5 +99,6 @@ class RunSettings(Section):
         return self.replace(environment_parameters=seeded)
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain data that loads back to the same settings."""
-        return self.model_dump(mode="json")
+        """Plain data that loads back to the same settings for every listed behaviour."""
+        settings = self if self.defaults_can_be_written else self.replace(default_settings=None)
+        return settings.model_dump(mode="json")

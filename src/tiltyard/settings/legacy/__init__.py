@@ -1,0 +1,1 @@
+"""The files and flags of ML-Agents 0.17 and earlier, turned into today's settings."""

@@ -1,0 +1,230 @@
+"""Curricula and samplers from before `environment_parameters`: files, or sections in 0.17."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from tiltyard.errors import SettingsError
+from tiltyard.settings.document import read_document
+from tiltyard.settings.keys import KEYS, TOP, closest
+from tiltyard.settings.legacy.flags import OldFlags
+from tiltyard.settings.parameters import (
+    CompletionCriteria,
+    ConstantSampler,
+    Lesson,
+    Measure,
+    ParameterSettings,
+    read_parameter,
+)
+from tiltyard.settings.problems import KeyPath, Report
+from tiltyard.settings.section import Float, Int, Section, composed
+from tiltyard.settings.validation import needs_keys, reporting
+
+logger = logging.getLogger(__name__)
+
+Parameters = dict[str, ParameterSettings]
+Behaviors = Sequence[str] | None  # those that the config can train; None stands for any
+
+OLD_SECTIONS = ("curriculum", "parameter_randomization")
+_INTERVAL = "resampling-interval"
+_TYPE_KEYS = ("sampler-type", "sampler_type")
+
+
+class _OldCurriculum(Section):
+    measure: Measure = Measure.REWARD
+    thresholds: tuple[Float, ...] = ()
+    min_lesson_length: Int = Field(default=0, ge=0)
+    signal_smoothing: bool = True
+    parameters: dict[str, tuple[Float, ...]]
+
+
+def refuse_as_config(written: Mapping[str, Any], source: str) -> None:
+    """These files hold no trainer's settings, so to name one as the config is a slip."""
+    if written.keys() & {*KEYS[TOP], *OLD_SECTIONS}:
+        return
+    keys = {key for entry in written.values() if isinstance(entry, Mapping) for key in entry}
+    for kind, marks in (("curriculum", {"thresholds"}), ("sampler", {_INTERVAL, _TYPE_KEYS[0]})):
+        if marks & {*keys, *written}:
+            raise SettingsError(
+                f"{source} is a {kind} file of ML-Agents 0.16 or earlier, not a trainer's config. "
+                f"Name the trainer's config first, if you have one, and this file after --{kind}."
+            )
+
+
+def old_parameters(
+    config: Mapping[str, Any], report: Report, flags: OldFlags, behaviors: Behaviors
+) -> Parameters:
+    """Those of the config's 0.17 sections, whose problems go to `report`, and of the flags."""
+    lessons: Parameters = {}
+    samplers: Parameters = {}
+    curricula, randomization = (config.get(key) for key in OLD_SECTIONS)
+    if curricula or randomization:
+        _notify(report.source, "in the layout of ML-Agents 0.17")
+    if curricula:
+        _add_curricula(lessons, curricula, OLD_SECTIONS[:1], report, behaviors)
+    if randomization:
+        samplers |= _samplers(randomization, OLD_SECTIONS[1:], report)
+    if flags.curriculum:
+        given = flags.find(flags.curriculum)
+        for path in _curriculum_files(given):
+            # The earliest releases had one brain and one file, for which any name would do.
+            alone = behaviors[0] if path == given and behaviors and len(behaviors) == 1 else None
+            _add_curriculum_file(lessons, path, alone or composed(path.stem), behaviors)
+    if flags.sampler:
+        own = Report(str(path := flags.find(flags.sampler)))
+        samplers |= _samplers(read_document(path, own), (), own)
+        own.raise_problems()
+        _notify(own.source, "a sampler file of ML-Agents 0.16 or earlier")
+    for name in lessons.keys() & samplers.keys():
+        logger.warning("%r has both a curriculum and a sampler. The sampler is used.", name)
+    return lessons | samplers
+
+
+def _notify(source: str, kind: str) -> None:
+    logger.warning("%s is %s; `tiltyard upgrade` writes it in today's form.", source, kind)
+
+
+def _curriculum_files(path: Path) -> list[Path]:
+    try:
+        if not path.is_dir():
+            return [path]
+        # Hidden files and Unity's .meta files lie in such folders too.
+        files = sorted(
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() in (".json", ".yaml", ".yml") and not file.name.startswith(".")
+        )
+    except OSError as error:
+        raise SettingsError(f"Cannot read the curriculum {path}: {error.strerror}.") from None
+    if not files:
+        raise SettingsError(
+            f"The curriculum folder {path} has no JSON or YAML file. "
+            "Name the folder that has a file for each behaviour, such as MyBehavior.json."
+        )
+    return files
+
+
+def _add_curriculum_file(lessons: Parameters, path: Path, name: str, behaviors: Behaviors) -> None:
+    """`name` is the behaviour, if the file does not name any."""
+    report = Report(str(path))
+    written = read_document(path, report)
+    kind = "a curriculum file of ML-Agents 0.16 or earlier"
+    if isinstance(written, dict) and written.keys() & _OldCurriculum.model_fields.keys():
+        _add_curriculum(lessons, name, written, (), report, behaviors)
+        kind += f", whose lessons follow the behaviour {name!r}"
+    else:
+        _add_curricula(lessons, written, (), report, behaviors)
+    report.raise_problems()
+    _notify(report.source, kind)
+
+
+def _add_curricula(
+    lessons: Parameters, written: Any, path: KeyPath, report: Report, behaviors: Behaviors
+) -> None:
+    for name, body in _keys(written, path, report).items():
+        _add_curriculum(lessons, composed(name), body, (*path, name), report, behaviors)
+
+
+def _add_curriculum(
+    lessons: Parameters,
+    behavior: str,
+    written: Any,
+    path: KeyPath,
+    report: Report,
+    behaviors: Behaviors,
+) -> None:
+    if behaviors is not None and behavior not in behaviors:
+        listed = ", ".join(map(repr, behaviors)) or "none"
+        report.warn(path, f"its lessons wait for {behavior!r}, but the config lists {listed}")
+    if isinstance(written, Mapping):
+        written = _known(written, _OldCurriculum.model_fields, path, report)
+    old = None
+    with reporting(report, path):
+        old = _OldCurriculum.model_validate(written)
+    if old is None:
+        return
+    criteria = _criteria(old, behavior, path, report)
+    for name, values in old.parameters.items():
+        here = (*path, "parameters", name)
+        if len(values) != len(criteria):
+            report.reject(
+                here,
+                f"give {len(criteria)} values, one more than there are thresholds, "
+                f"not {len(values)}",
+            )
+            continue
+        if name in lessons:
+            report.warn(here, "replaces the lessons that another behaviour gave this parameter")
+        lessons[name] = ParameterSettings(
+            curriculum=tuple(
+                Lesson(name=f"Lesson{i}", value=ConstantSampler(value=v), completion_criteria=c)
+                for i, (v, c) in enumerate(zip(values, criteria, strict=True))
+            )
+        )
+
+
+def _criteria(
+    old: _OldCurriculum, behavior: str, path: KeyPath, report: Report
+) -> list[CompletionCriteria | None]:
+    """Those of each lesson. The last has none."""
+    thresholds = old.thresholds
+    if old.measure is Measure.PROGRESS:
+        thresholds = tuple(min(max(threshold, 0.0), 1.0) for threshold in thresholds)
+        if thresholds != old.thresholds:
+            report.warn((*path, "thresholds"), "progress is a share of max_steps, from 0 to 1")
+    shared = old.model_dump(exclude={"thresholds", "parameters"})
+    return [
+        *(CompletionCriteria(behavior=behavior, threshold=t, **shared) for t in thresholds),
+        None,
+    ]
+
+
+def _samplers(written: Any, path: KeyPath, report: Report) -> Parameters:
+    entries = _keys(written, path, report)
+    interval = entries.pop(_INTERVAL, None)
+    parameters = {}
+    for name, entry in entries.items():
+        here = (*path, name)
+        if isinstance(entry, Mapping):
+            entry = _todays_sampler(dict(entry), here, report)
+            if interval is not None:
+                entry["resampling_interval"] = interval
+                report.origins[(*here, "resampling_interval")] = (*path, _INTERVAL)
+        with reporting(report, here):
+            parameters[name] = read_parameter(name, entry)
+    return parameters
+
+
+def _todays_sampler(keys: dict[str, Any], path: KeyPath, report: Report) -> dict[str, Any]:
+    today = {}
+    written_key = next((key for key in _TYPE_KEYS if key in keys), _TYPE_KEYS[0])
+    report.origins[(*path, "sampler_type")] = (*path, written_key)
+    if written_key in keys:
+        kind = keys.pop(written_key)
+        today["sampler_type"] = kind.replace("_", "") if isinstance(kind, str) else kind
+    if "sampler_parameters" in keys:
+        return today | {"sampler_parameters": keys["sampler_parameters"]}
+    report.origins[(*path, "sampler_parameters")] = path
+    return today | {"sampler_parameters": _known(keys, KEYS["sampler_parameters"], path, report)}
+
+
+def _keys(written: Any, path: KeyPath, report: Report) -> dict[str, Any]:
+    if isinstance(written, Mapping):
+        return {str(key): value for key, value in written.items()}
+    report.reject(path, needs_keys(written))
+    return {}
+
+
+def _known(
+    written: Mapping[str, Any], known: Collection[str], path: KeyPath, report: Report
+) -> dict[str, Any]:
+    """Those releases ignored other keys."""
+    for key in written:
+        if key not in known:
+            guess = closest(str(key), list(known))
+            cure = f"did you mean {guess}?" if guess else "remove it"
+            report.warn((*path, key), f"unknown key, so it is ignored; {cure}")
+    return {key: value for key, value in written.items() if key in known}
