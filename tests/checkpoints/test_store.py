@@ -147,7 +147,7 @@ def test_a_checkpoint_cannot_bring_objects_with_it(tmp_path):
     data = seal.sealed((tmp_path / "raw.pt").read_bytes(), seal.Seal(1, {}, 0.0))
     (run / "Ball/checkpoint.pt").write_bytes(data)
 
-    with pytest.raises(CheckpointError, match="UnpicklingError"):
+    with pytest.raises(CheckpointError, match="could run code"):
         resume(tmp_path)
 
 
