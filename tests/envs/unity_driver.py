@@ -25,7 +25,17 @@ def choose(step):
 class Driver:
     """With `player` options it starts a build. Without, it waits for an Editor or for players."""
 
-    def __init__(self, folder, player=None, *, engine=None, parameters=None, env_ids=None, **env):
+    def __init__(
+        self,
+        folder,
+        player=None,
+        *,
+        engine=None,
+        parameters=None,
+        env_ids=None,
+        channels=None,
+        **env,
+    ):
         self.report_path = folder / "report.jsonl"
         if player is not None:
             env.setdefault("env_path", str(make_build(folder)))
@@ -33,7 +43,15 @@ class Driver:
         settings = EnvSettings(**env)
         env_ids = env_ids or range(settings.environments)
         engine = engine or EngineSettings()
-        self.pool = UnityPool(settings, engine, env_ids, SEED, folder / "logs", parameters or {})
+        self.pool = UnityPool(
+            settings,
+            engine,
+            env_ids,
+            SEED,
+            folder / "logs",
+            parameters or {},
+            side_channels=channels,
+        )
         self.events = []
 
     def __enter__(self):

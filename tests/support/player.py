@@ -2,6 +2,7 @@
 
 It exits with 0 when told to stop or when the trainer is gone, and with 3 on a reply that breaks
 the protocol. `--report FILE` appends JSON lines, each with an "event", the "pid" and the "port".
+What it gets on other side channels than the engine's and the parameters' it sends back.
 """
 
 import argparse
@@ -33,6 +34,7 @@ def parse_options():
     add("--package", default="4.0.3")
     add("--communicator", default="1.5.0")
     add("--step-ms", type=float, default=0)
+    add("--step-property", help="a float property to set to the number of each step")
     add("--report", type=Path)
     add("--never-connect", action="store_true")
     for fault in ("crash", "hang", "quit", "nan"):
@@ -114,6 +116,10 @@ class Player:
                     "orders", reset=reply.is_reset, parameters=reply.parameters, engine=reply.engine
                 )
                 game.set_parameters(reply.parameters)
+            for address, payload in reply.messages:
+                self.note(
+                    "message", channel=str(address), text=payload.decode("latin1"), step=count
+                )
             if is_faulty and count == options.crash_after:
                 self.note("crash")
                 os._exit(7)
@@ -128,7 +134,7 @@ class Player:
                 next(iter(steps.values())).observations[-1][-1].flat[0] = np.nan
             if options.step_ms:
                 time.sleep(options.step_ms / 1000)
-            message = self._request(steps, count)
+            message = self._request(steps, count, reply.messages)
             count += 1
 
     def _wire_name(self, key):
@@ -142,7 +148,7 @@ class Player:
                 return False
         return options.faulty_seed in (None, seed)
 
-    def _request(self, steps, count):
+    def _request(self, steps, count, messages):
         brains = [
             wire.brain(self._wire_name(key), *vars(step.spec.actions).values(), old=self.is_old)
             for key, step in steps.items()
@@ -155,7 +161,11 @@ class Player:
             places = [*range(step.endings), *range(step.decisions)]
             rows = sorted(range(len(places)), key=places.__getitem__)
             records[self._wire_name(key)] = [self._record(step, row) for row in rows]
-        return wire.request(records, brains, wire.statistic("Player/Step", count, aggregation=1))
+        frames = wire.statistic("Player/Step", count, aggregation=1)
+        frames += b"".join(wire.frame(*message) for message in messages)
+        if self.options.step_property:
+            frames += wire.float_property(self.options.step_property, count)
+        return wire.request(records, brains, frames)
 
     def _record(self, step, row):
         done = row < step.endings

@@ -41,6 +41,8 @@ class _Agent:
 
 
 SCRIPTS = {
+    "solo": lambda: [_Agent(BehaviorKey("Solo"), _MIXED, period=2, lifetime=4)],
+    "solo-camera": lambda: [_Agent(BehaviorKey("Solo"), _SEEING)],
     "echo": lambda: [_Agent(BehaviorKey("Echo"), _PLAIN) for _ in range(3)],
     "ragged": lambda: [
         _Agent(

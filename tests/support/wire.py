@@ -12,6 +12,7 @@ from PIL import Image
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
+PROPERTIES = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 STATISTICS = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
 
@@ -148,6 +149,10 @@ def statistic(tag, value, aggregation=0):
     return frame(STATISTICS, text + struct.pack("<fi", value, aggregation))
 
 
+def float_property(key, value):
+    return frame(PROPERTIES, struct.pack("<i", len(key)) + key.encode() + struct.pack("<f", value))
+
+
 @dataclass
 class Reply:
     status: int
@@ -157,6 +162,7 @@ class Reply:
     actions: dict = field(default_factory=dict)  # name: [(continuous, discrete, old floats)]
     engine: dict = field(default_factory=dict)
     parameters: dict = field(default_factory=dict)  # name: a number, or [kind, seed, numbers...]
+    messages: list = field(default_factory=list)  # of other channels: (UUID, bytes)
 
 
 def read_reply(data):
@@ -190,12 +196,14 @@ def _read_side_channel(data, reply):
     while data:
         channel, (length,) = uuid.UUID(bytes_le=data[:16]), struct.unpack("<i", data[16:20])
         payload, data = data[20 : 20 + length], data[20 + length :]
+        if channel not in (ENGINE, PARAMETERS):
+            reply.messages.append((channel, payload))
+            continue
         (first,), rest = struct.unpack("<i", payload[:4]), payload[4:]
         if channel == ENGINE:
             name = ("size", "quality", "time_scale", "target_frame_rate", "capture_frame_rate")
             reply.engine[name[first]] = np.frombuffer(rest, "<f4" if first == 2 else "<i4").tolist()
         else:
-            assert channel == PARAMETERS
             reply.parameters[rest[:first].decode("ascii")] = _read_parameter(rest[first:])
 
 

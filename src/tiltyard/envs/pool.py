@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from tiltyard.settings.parameters import ParameterValue
-from tiltyard.specs import BehaviorKey
+from tiltyard.specs import ActionSpec, Array, BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep, Step
 
 
@@ -46,7 +46,12 @@ class EnvPool(Protocol):
 def idle_actions(step: Step) -> Actions:
     """Zeros, or where a branch's first choice is forbidden, the first that is allowed."""
     spec = step.spec.actions
-    discrete = np.zeros((step.decisions, len(spec.branches)), np.int32)
+    continuous = np.zeros((step.decisions, spec.continuous), np.float32)
+    return Actions(continuous, first_allowed(spec, step.allowed))
+
+
+def first_allowed(spec: ActionSpec, allowed: Array) -> Array:
+    choices = np.zeros((len(allowed), len(spec.branches)), np.int32)
     for branch, (start, end) in enumerate(pairwise(spec.branch_edges)):
-        discrete[:, branch] = step.allowed[:, start:end].argmax(axis=1)
-    return Actions(np.zeros((step.decisions, spec.continuous), np.float32), discrete)
+        choices[:, branch] = allowed[:, start:end].argmax(axis=1)
+    return choices

@@ -1,0 +1,126 @@
+"""All the agents of a behaviour as a Gymnasium vector environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from tiltyard.errors import GameError
+from tiltyard.specs import Array
+from tiltyard.steps import Actions
+from tiltyard.unity.channels import SideChannel
+from tiltyard.wrappers.choosing import first_decisions
+from tiltyard.wrappers.environment import Environment, Game
+from tiltyard.wrappers.records import BehaviorStep
+from tiltyard.wrappers.seats import Seats
+from tiltyard.wrappers.spaces import Controls, Observer
+
+
+def gymnasium_vector_env(
+    env: Game = None,
+    *,
+    env_args: Sequence[object] = (),
+    side_channels: Sequence[SideChannel] = (),
+    seed: int | None = None,
+    behavior: str | None = None,
+    flatten_branched: bool = False,
+    max_agents: int | None = None,
+    **settings: Any,
+) -> "BehaviorEnv":
+    """Start a game, and give each agent of its behaviour, or of `behavior`, a sub-environment.
+
+    There are as many as decide in the first step, or `max_agents` if more will come.
+    The other arguments are those of `gymnasium_env`.
+    """
+    game = Environment(env, env_args=env_args, side_channels=side_channels, seed=seed, **settings)
+    try:
+        return BehaviorEnv(game, behavior, flatten_branched, max_agents)
+    except BaseException:
+        game.close()
+        raise
+
+
+class BehaviorEnv(VectorEnv[Any, Any, Array]):
+    """A step lasts until any agent's next decision. `info["is_deciding"]` tells whose it is.
+
+    The others keep their observations, and their next actions are not used.
+    """
+
+    def __init__(
+        self,
+        game: Environment,
+        behavior: str | None,
+        flatten_branched: bool,
+        max_agents: int | None,
+    ) -> None:
+        self._game = game
+        self._behavior, first = first_decisions(game, behavior)
+        self._behavior_spec = spec = game.specs[self._behavior]
+        self._observer = Observer(spec.observations)
+        self._controls = Controls(self._behavior, spec.actions, flatten_branched)
+        # Unity starts the next episode by itself, and wants an action for its first observation.
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.num_envs = len(first.decisions) if max_agents is None else max(max_agents, 0)
+        self._start(first)
+        self.single_observation_space = self._observer.space
+        self.single_action_space = self._controls.space
+        self.observation_space = batch_space(self._observer.space, self.num_envs)
+        self.action_space = batch_space(self._controls.space, self.num_envs)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._start(first_decisions(self._game, self._behavior, seed)[1])
+        return self._observer.observation(self._seats.observations), self._info()
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        seats = self._seats
+        continuous, discrete = self._controls.actions(actions, seats.allowed)
+        asked = Actions(continuous[seats.deciding], discrete[seats.deciding])
+        seats.clear()
+        self._take(self._game.step({self._behavior: asked}).get(self._behavior))
+        while not seats.deciding:
+            self._take(self._game.step({}).get(self._behavior))
+
+        terminated, truncated = np.zeros((2, self.num_envs), bool)
+        info = self._info()
+        if seats.endings:
+            final = np.full(self.num_envs, None)
+            for seat in seats.endings:
+                terminated[seat], truncated[seat] = seats.outcome_of(seat)
+                final[seat] = self._observer.observation(seats.observations_of(seat))
+            ended = terminated | truncated
+            info |= {"final_obs": final, "_final_obs": ended}
+            info |= {"final_info": {}, "_final_info": ended.copy()}
+        observations = self._observer.observation(seats.observations)
+        return observations, seats.rewards, terminated, truncated, info
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._game.close()
+
+    def _start(self, first: BehaviorStep) -> None:
+        self._seats = Seats(self._behavior_spec, self.num_envs)
+        self._take(first)
+
+    def _take(self, step: BehaviorStep | None) -> None:
+        self._seats.take(step)
+        if len(self._seats) > self.num_envs:
+            raise GameError(
+                f"The game now has {len(self._seats)} agents of the behaviour {self._behavior!r}, "
+                f"but there is room for {self.num_envs}. Give max_agents= the most that it has."
+            )
+
+    def _info(self) -> dict[str, Any]:
+        seats = self._seats
+        info: dict[str, Array] = {
+            "is_deciding": np.zeros(self.num_envs, bool),
+            "group_reward": seats.group_rewards,
+        }
+        info["is_deciding"][seats.deciding] = True
+        if seats.allowed.size:
+            info["action_mask"] = self._controls.flat_mask(seats.allowed).astype(np.int8)
+        # Gymnasium pairs each key with one that tells which sub-environments have it.
+        return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
