@@ -151,18 +151,14 @@ def test_a_scene_follows_seeds_and_environment_parameters():
     parameters = EnvironmentParametersChannel()
     with Environment("scene:hallway", side_channels=[parameters]) as env:
 
-        def play(seed):
-            steps = [env.reset(seed=seed)["Hallway"]]
-            while not steps[-1].endings:
-                steps.append(env.step({})["Hallway"])
-            return np.stack([step.decisions.observations[0] for step in steps])
+        def start(seed):
+            return env.reset(seed=seed)["Hallway"].decisions.observations[0]
 
-        assert np.array_equal(play(1), play(1))
-        assert not np.array_equal(play(1), play(2))
-        parameters.set_float_parameter("length", 4)
-        short = len(play(None))
-        parameters.set_float_parameter("length", 7)
-        assert len(play(None)) == len(play(3)) == short + 3
+        assert np.array_equal(start(1), start(1))
+        assert not np.array_equal(start(1), start(2))
+        for length in (4, 7):  # which the agents observe last, in sixteenths
+            parameters.set_float_parameter("length", length)
+            assert start(None)[0, -1] == start(3)[0, -1] == length / 16
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,7 @@ def test_several_agents_are_refused_and_the_player_is_ended(games):
     assert not is_running(games.report("start")[0]["pid"])
 
 
-def test_a_behavior_that_never_comes_is_an_error():
+def test_a_behavior_that_never_comes_is_an_error(monkeypatch):
+    monkeypatch.setattr("tiltyard.wrappers.choosing._STEPS_BEFORE_DOUBT", 10)
     with pytest.raises(SettingsError, match=r"has shown \['Ball'\]"):
         gymnasium_env("scene:ball", behavior="Bal")
