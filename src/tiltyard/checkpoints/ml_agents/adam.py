@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from tiltyard.checkpoints.ml_agents.names import Modules, Tensors, translate
+from tiltyard.checkpoints.ml_agents.layers import Tensors
+from tiltyard.checkpoints.ml_agents.names import Modules, translate
 
 # The modules that each optimiser steps, in order.
 _STEPPED = {

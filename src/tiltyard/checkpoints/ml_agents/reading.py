@@ -10,15 +10,8 @@ from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.checkpoint import Checkpoint
 from tiltyard.checkpoints.ml_agents.adam import adam_state
 from tiltyard.checkpoints.ml_agents.files import STEP_KEY
-from tiltyard.checkpoints.ml_agents.names import (
-    Modules,
-    Tensors,
-    UnknownLayerError,
-    normalizers_of,
-    signals_of,
-    translate,
-    under,
-)
+from tiltyard.checkpoints.ml_agents.layers import Tensors, UnknownLayerError, normalizers_of, under
+from tiltyard.checkpoints.ml_agents.names import LARGEST_GROUP, Modules, signals_of, translate
 from tiltyard.checkpoints.status import TrainingStatus
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.hyperparameters import TrainerType
@@ -92,7 +85,7 @@ def _modules(content: Mapping[str, Any]) -> Modules:
 def _trainer(modules: Modules) -> TrainerType:
     if "Optimizer:q_network" in modules:
         return TrainerType.SAC
-    is_group = "network_body._current_max_agents" in modules.get("Optimizer:critic", {})
+    is_group = LARGEST_GROUP in modules.get("Optimizer:critic", {})
     return TrainerType.POCA if is_group else TrainerType.PPO
 
 
