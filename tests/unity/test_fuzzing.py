@@ -1,6 +1,7 @@
 """Whatever bytes a reader gets, it reads them or refuses them with a message."""
 
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -14,10 +15,13 @@ from tests.unity.conversation import KEY, NAME, Conversation
 from tiltyard.errors import GameError
 from tiltyard.experience.demonstrations import load_demonstrations
 from tiltyard.settings.network import NetworkSettings
+from tiltyard.unity.channels import IncomingMessage
 from tiltyard.unity.demo_file import DemonstrationError
 from tiltyard.unity.demo_reader import DemoReader
 from tiltyard.unity.png import PngError, decode_planes
-from tiltyard.unity.side_channels import read_statistics
+from tiltyard.unity.side_channels import read_statistics, split_frames
+from tiltyard.unity.standard_channels import FloatPropertiesChannel
+from tiltyard.unity.switchboard import Switchboard
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -38,6 +42,14 @@ def read_message(data):
             assert values.shape == (len(step.agent_ids), *sensor.shape)
             assert values.dtype == sensor.dtype
     return steps
+
+
+def read_frames(data):
+    read_statistics(data)
+    Switchboard([FloatPropertiesChannel(wire.ENGINE)]).deliver(data)
+    for address, payload in split_frames(data):
+        if address == wire.PARAMETERS.bytes_le:
+            assert 4 * len(IncomingMessage(payload).read_float32_list()) <= len(payload)
 
 
 def read_pngs(data):
@@ -73,6 +85,12 @@ def sound_message():
     return wire.request({NAME: records}, [BRAIN], wire.statistic("Laps", 1))
 
 
+def sound_frames():
+    named_number = wire.frame(wire.ENGINE, struct.pack("<i4sf", 4, b"wind", 2))
+    numbers = wire.frame(wire.PARAMETERS, struct.pack("<i2f", 2, 1, 2))
+    return wire.statistic("Laps", 1) + named_number + numbers + wire.statistic("", 2, 3)
+
+
 def sound_demo(crashed, old=False):
     brain = wire.brain(NAME, 0, [3, 2], old=True) if old else BRAIN
     action = ([], [2, 1]) if old else ([0.5], [1])
@@ -85,9 +103,7 @@ def test_a_mangled_message_is_read_or_refused():
 
 
 def test_mangled_side_channel_frames_are_read_or_refused():
-    frames = wire.statistic("Laps", 1) + wire.frame(wire.ENGINE, b"own") + wire.statistic("", 2, 3)
-
-    assert 0.02 < share_accepted(read_statistics, frames, GameError, 3000) < 0.9
+    assert 0.02 < share_accepted(read_frames, sound_frames(), GameError, 3000) < 0.9
 
 
 def test_mangled_png_files_are_split_or_refused():

@@ -7,10 +7,14 @@ import sys
 from tiltyard.metrics.console import for_terminal
 
 
-def warn_on_stderr(debug: bool) -> None:
+def log_on_stderr(layout: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_HarmlessFormatter("Warning: %(message)s"))
+    handler.setFormatter(_HarmlessFormatter(layout))
     logging.basicConfig(handlers=[handler], force=True)
+
+
+def warn_on_stderr(debug: bool) -> None:
+    log_on_stderr("Warning: %(message)s")
     logging.getLogger("tiltyard").setLevel(logging.DEBUG if debug else logging.WARNING)
 
 
