@@ -2,42 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.experience import SPEC, Script
-from tiltyard.algorithms.sweep import sweep
+from tests.support.experience import Script
+from tests.support.learning import build, give, gradient_steps
+from tiltyard.algorithms.sweep import sweep, values_by
 from tiltyard.backends.autograd.ppo import TorchPPO
-from tiltyard.backends.compute import Placement
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.lanes import Lanes
-from tiltyard.backends.peers import Alone
 from tiltyard.backends.seam import Sequences
-from tiltyard.metrics.statistics import Statistics
-from tiltyard.metrics.timers import Timers
 from tiltyard.networks.inputs import Inputs
-from tiltyard.runtime.learner import Blueprint, Learner, Seat
-from tiltyard.settings.behavior import BehaviorSettings
 
 MEMORY = {"sequence_length": 2, "memory_size": 16}
-
-
-def build(trainer, hyper, first_step=0, memory=None, **keys):
-    settings = BehaviorSettings(
-        trainer_type=trainer,
-        hyperparameters=hyper,
-        network_settings={"hidden_units": 16, "memory": memory},
-        **keys,
-    )
-    blueprint = Blueprint("B", SPEC, settings, Placement(is_dense=True), 0, first_step)
-    learner = Learner(blueprint, Seat(Alone(), Lanes(1)), Statistics(), Timers())
-    return learner.algorithm, learner.setup
-
-
-def give(algorithm, rollout):
-    algorithm.count(rollout)
-    algorithm.absorb(rollout)
-
-
-def gradient_steps(algorithm, step):
-    return len(list(algorithm.update(step))) - 1
 
 
 def values(algorithm, *marks):
@@ -89,7 +63,10 @@ def test_each_agents_critic_goes_on_from_its_own_memory():
 
     found = {}
     for rows, swept in sweep(
-        ppo.buffer, starts, TorchPPO(ppo.model, Lanes(1)), setup.normalizer, 1
+        ppo.buffer,
+        starts,
+        values_by(TorchPPO(ppo.model, Lanes(1)), ppo.buffer, setup.normalizer),
+        1,
     ):
         found |= zip(ppo.buffer.rows["obs_0"][rows, 0].tolist(), swept[:, 0], strict=True)
     for marks in (range(1, 8), range(-1, -8, -1)):

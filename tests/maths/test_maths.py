@@ -13,7 +13,12 @@ def advantages(rewards, values, successor, closes, gamma, lambd, importance=1):
     column = [np.array(numbers, np.float32)[:, None] for numbers in (rewards, values)]
     weights = np.ones(len(values), np.float32) * np.float32(importance)
     return v_trace(
-        *column, weights, np.array(successor), np.array(closes, bool), np.float32([gamma]), lambd
+        *column,
+        weights,
+        np.array(successor),
+        np.array(closes, bool),
+        np.full_like(column[0], gamma),
+        lambd,
     )[:, 0].tolist()
 
 

@@ -159,12 +159,9 @@ def test_a_windows_results_folder_works_on_every_system():
 @pytest.mark.parametrize(
     ("keys", "named"),
     [
-        ("trainer_type: poca", "poca"),
-        ("self_play: {}", "self_play"),
-        ("behavioral_cloning: {demo_path: a}", "behavioral_cloning"),
-        ("reward_signals: {curiosity: {}}", "curiosity"),
-        ("reward_signals: {rnd: {}}", "rnd"),
-        ("reward_signals: {gail: {demo_path: a}}", "gail"),
+        ("trainer_type: poca, network_settings: {hidden_units: 50}", "use 52"),
+        ("behavioral_cloning: {demo_path: absent}", "no demonstration at absent"),
+        ("reward_signals: {gail: {demo_path: absent}}", "no demonstration at absent"),
         ("reward_signals: {}", "no reward signal"),
     ],
 )

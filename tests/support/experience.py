@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tiltyard.experience.group_recorder import GroupRecorder
 from tiltyard.experience.recorder import Recorder
 from tiltyard.experience.rows import row_type
 from tiltyard.settings.network import NetworkSettings
@@ -14,6 +15,7 @@ class Script:
     def __init__(self, horizon=100, open_limit=10**6, network=None):
         self.rows = row_type(SPEC, network or NetworkSettings())
         self.recorder = Recorder(self.rows, horizon, open_limit, collector=0)
+        self.groups = {}
 
     def send(self, decide=None, end=None, interrupted=False, env=0, bad=()):
         """`decide` and `end` map ids to marks. A record's reward is a tenth of its mark."""
@@ -22,6 +24,7 @@ class Script:
         endings = len(end or {})
         rows = np.zeros(len(ids), self.rows)
         rows["obs_0"][:, 0] = marks
+        rows["env"], rows["group"] = env, [self.groups.get(agent, 0) for agent in ids]
         rewards = np.stack([marks / 10, 0 * marks], 1).astype(np.float32)
         slots = self.recorder.slots_of(env, 0, ids, endings)
         unusable = np.isin(marks, bad) if len(bad) else None
@@ -34,6 +37,23 @@ class Script:
         if ending:
             self.send(end={agent: marks[-1]}, interrupted=ending == "interrupted")
         return self.recorder.take()
+
+
+class GroupScript(Script):
+    def __init__(self, groups, horizon=100, network=None):
+        """`groups` maps ids to group ids."""
+        super().__init__(network=network)
+        self.recorder = GroupRecorder(self.rows, horizon, 10**6, collector=0, with_mates=True)
+        self.groups = groups
+
+
+def mates_of(rollout):
+    """By each row's mark, its mates' marks."""
+    context = rollout.mates.context["obs_0"][:, 0]
+    return {
+        int(mark): set(context[places[places >= 0]].tolist())
+        for mark, places in zip(rollout.rows["obs_0"][:, 0], rollout.mates.places, strict=True)
+    }
 
 
 def marks_of(rollout):

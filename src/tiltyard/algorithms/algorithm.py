@@ -1,6 +1,6 @@
 """What every algorithm is given, and what it offers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,16 +13,17 @@ from tiltyard.backends.peers import Peers
 from tiltyard.backends.seam import Optimizer
 from tiltyard.experience.buffer import Buffer
 from tiltyard.experience.rollout import Rollout
+from tiltyard.experience.rows import row_type
 from tiltyard.maths.normalizer import Normalizer
 from tiltyard.metrics.statistics import Statistics
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.specs import BehaviorSpec
 
 
-@dataclass(frozen=True)
+@dataclass
 class Setup:
     spec: BehaviorSpec
-    settings: BehaviorSettings
+    settings: BehaviorSettings  # its hyperparameters may be replaced between updates
     compute: Compute
     normalizer: Normalizer
     statistics: Statistics
@@ -30,6 +31,16 @@ class Setup:
     random: np.random.Generator  # the same in every learner
     own_random: np.random.Generator
     first_step: int  # above 0 on a resume
+    demonstrations: Mapping[str, Rollout]  # by demo_path; none if nothing will be learned
+
+    def expert(self, demo_path: str, sequence_length: int) -> Buffer:
+        """The recorded steps, whose continuous actions are on Unity's scale."""
+        rollout = self.demonstrations.get(demo_path)
+        rows = row_type(self.spec, self.settings.network_settings)
+        buffer = Buffer(rows, len(rollout.rows) if rollout else 0, sequence_length)
+        if rollout:
+            buffer.add(rollout)
+        return buffer
 
     def torch_generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(int(self.random.integers(2**62)))
@@ -53,6 +64,9 @@ class Algorithm(Protocol):
 
     def absorb(self, rollout: Rollout) -> None:
         """Store this learner's share."""
+
+    def disown(self) -> None:
+        """The weights were replaced: drop what only the old ones could learn from."""
 
     def steps_until_update(self, step: int) -> int:
         """Zero or less when an update is due, by what was counted."""

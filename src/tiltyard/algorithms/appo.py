@@ -24,7 +24,7 @@ class APPO(PPO):
             chosen = starts[first : first + at_once]
             rows, lengths = buffer.unroll(chosen)
             memory = None if lengths is None else buffer.rows["memory"][chosen]
-            observations = observe(buffer, rows, self._setup.normalizer)
+            observations = observe(buffer.rows, rows, self._setup.normalizer)
             present = log_probs_of(
                 self._backend.head(Sequences(observations, memory, lengths)),
                 log_sigma,

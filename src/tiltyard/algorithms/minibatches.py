@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.backends.models import Model
+from tiltyard.backends.models import Trainable
 from tiltyard.backends.peers import Peers
 from tiltyard.experience.buffer import Buffer
 from tiltyard.specs import Array
@@ -16,6 +16,13 @@ class Minibatches(NamedTuple):
 
     starts: Array  # the first rows of its sequences, one minibatch after another
     counts: Array  # [minibatches] how many of those each one has
+
+
+class Part(NamedTuple):
+    """This learner's part of one minibatch."""
+
+    starts: Array
+    share: float  # of all its rows
 
 
 def shuffled(buffer: Buffer, size: int, peers: Peers, random: np.random.Generator) -> Minibatches:
@@ -42,24 +49,30 @@ def sampled(
     return Minibatches(buffer.sample_starts(int(counts.sum()), own_random), counts)
 
 
-def whole_gradients(
-    minibatches: Minibatches,
-    buffer: Buffer,
-    model: Model,
-    peers: Peers,
-    differentiate: Callable[[Array], None],
-) -> Iterator[bool]:
-    """Leave each whole minibatch's gradient in the model. Yields whether we had a part in it."""
+def parts_of(minibatches: Minibatches, buffer: Buffer, peers: Peers) -> Iterator[Part]:
     starts, counts = minibatches
     edges = np.concatenate([[0], np.cumsum(counts)])
     rows = np.diff(np.concatenate([[0], np.cumsum(buffer.sequence[starts])])[edges])
     for index, share in enumerate((rows / peers.total(rows)).tolist()):
-        if share:
-            differentiate(starts[edges[index] : edges[index + 1]])
+        yield Part(starts[edges[index] : edges[index + 1]], share)
+
+
+def whole_gradients(
+    minibatches: Minibatches,
+    buffer: Buffer,
+    model: Trainable,
+    peers: Peers,
+    differentiate: Callable[[Array], None],
+) -> Iterator[Part]:
+    """Leave each whole minibatch's gradient in the model."""
+    for part in parts_of(minibatches, buffer, peers):
+        if part.share:
+            differentiate(part.starts)
         else:
             model.flat.gradient.zero_()
-        peers.combine(model.flat.gradient, share)
-        yield share > 0
+        if peers.size > 1:
+            peers.combine(model.flat.gradient, part.share)
+        yield part
 
 
 def global_means(sums: Iterable[float], count: int, peers: Peers) -> Array:

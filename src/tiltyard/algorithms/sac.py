@@ -7,9 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.minibatches import global_means, sampled, whole_gradients
+from tiltyard.algorithms.cloning import cloning_for
+from tiltyard.algorithms.minibatches import (
+    Minibatches,
+    global_means,
+    parts_of,
+    sampled,
+    whole_gradients,
+)
 from tiltyard.algorithms.signals import Signals
-from tiltyard.algorithms.sweep import observe, sweep
+from tiltyard.algorithms.sweep import observe, sweep, values_by
 from tiltyard.backends.models import SACModel
 from tiltyard.backends.seam import SACBatch, SACLosses, Sequences
 from tiltyard.experience.buffer import NO_ROW, Buffer
@@ -32,40 +39,47 @@ class SAC:
     def __init__(self, setup: Setup, hyper: SACSettings) -> None:
         settings = setup.settings
         self._setup = setup
-        self._hyper = hyper
-        self._signals = Signals(settings.reward_signals)
         self.model = SACModel(
             setup.spec,
             settings.network_settings,
-            len(self._signals.names),
+            len(settings.reward_signals.in_use),
             hyper.init_entcoef,
             setup.torch_generator(),
             setup.compute.device,
         )
         self.optimizer = setup.compute.optimizer(self.model, None)
+        self._signals = Signals(setup, self.model)
+        self._cloning = cloning_for(setup, self.model)
         self.buffer = Buffer(
             row_type(setup.spec, settings.network_settings),
             max(replay_capacity(settings) // setup.peers.size, 2 * settings.sequence_length),
             settings.sequence_length,
+            self._signals.outlive_episodes,
         )
         self._backend = setup.compute.sac(self.model)
-        self._sequences_per_batch = hyper.batch_size // settings.sequence_length
-        self._gradient_steps = self._earned(setup.first_step)  # a resume owes nothing
+        # A resume owes nothing.
+        self._gradient_steps = self._earned(setup.first_step, hyper.steps_per_update)
+        self._signal_steps = self._earned(setup.first_step, hyper.reward_signal_steps_per_update)
         self._counted = 0
 
     def count(self, rollout: Rollout) -> None:
         self._counted += rollout.padded_steps(self._setup.settings.sequence_length)
+        self._signals.count(rollout)
 
     def absorb(self, rollout: Rollout) -> None:
         starts = self.buffer.add(rollout)
         if self._setup.settings.network_settings.memory:
             # Run for the memories that it stores.
-            deque(sweep(self.buffer, starts, self._backend, self._setup.normalizer, 64), maxlen=0)
+            critic = values_by(self._backend, self.buffer, self._setup.normalizer)
+            deque(sweep(self.buffer, starts, critic, 64), maxlen=0)
+
+    def disown(self) -> None:
+        """Any weights can learn from a replay."""
 
     def steps_until_update(self, step: int) -> int:
         hyper = self._hyper
         unfilled = hyper.batch_size - self._counted
-        if self._earned(step) > self._gradient_steps:
+        if self._earned(step, hyper.steps_per_update) > self._gradient_steps:
             return unfilled
         due = hyper.buffer_init_steps + (self._gradient_steps + 1) * hyper.steps_per_update
         return max(unfilled, math.ceil(due) - step, 1)
@@ -78,27 +92,42 @@ class SAC:
             FINAL_LEARNING_RATE,
             self._setup.progress(step),
         )
-        owed = self._earned(step) - self._gradient_steps
-        setup, buffer, parts = self._setup, self.buffer, 0
-        drawn = sampled(
-            buffer, self._sequences_per_batch, owed, setup.peers, setup.random, setup.own_random
-        )
+        drawn = self._draw(self._earned(step, hyper.steps_per_update) - self._gradient_steps)
         yield
 
-        for took_part in whole_gradients(
-            drawn, buffer, self.model, setup.peers, self._differentiate
-        ):
+        peers, parts = self._setup.peers, 0
+        for part in whole_gradients(drawn, self.buffer, self.model, peers, self._differentiate):
             self.optimizer.step(rate)
             self._backend.follow(hyper.tau)
+            if self._cloning:
+                self._cloning.teach(step)
             self._gradient_steps += 1
-            parts += took_part
+            parts += part.share > 0
             yield
-        self._report(
-            SACLosses(*global_means(self._backend.take_losses(), parts, setup.peers)), rate
-        )
+        self._report(SACLosses(*global_means(self._backend.take_losses(), parts, peers)), rate)
+        if self._signals.models:
+            self._teach_reward_models(step)
 
-    def _earned(self, step: int) -> int:
-        return int(max(step - self._hyper.buffer_init_steps, 0) / self._hyper.steps_per_update)
+    @property
+    def _hyper(self) -> SACSettings:
+        hyper = self._setup.settings.hyperparameters
+        assert isinstance(hyper, SACSettings)
+        return hyper
+
+    def _earned(self, step: int, steps_per_update: float) -> int:
+        return int(max(step - self._hyper.buffer_init_steps, 0) / steps_per_update)
+
+    def _draw(self, minibatches: int) -> Minibatches:
+        setup = self._setup
+        size = self._hyper.batch_size // setup.settings.sequence_length
+        return sampled(self.buffer, size, minibatches, setup.peers, setup.random, setup.own_random)
+
+    def _teach_reward_models(self, step: int) -> None:
+        earned = self._earned(step, self._hyper.reward_signal_steps_per_update)
+        drawn, self._signal_steps = self._draw(earned - self._signal_steps), earned
+        for part in parts_of(drawn, self.buffer, self._setup.peers):
+            self._signals.learn(self.buffer, part)
+        self._signals.report()
 
     def _differentiate(self, starts: Array) -> None:
         self._backend.gradient(self._batch(starts))
@@ -107,8 +136,7 @@ class SAC:
         buffer, random = self.buffer, self._setup.own_random
         places, lengths = buffer.unroll(starts)
         successors = buffer.successor[places]
-        goes_on = successors != NO_ROW
-        successors = np.where(goes_on, successors, places)  # any row will do: its discount is 0
+        successors = np.where(successors == NO_ROW, places, successors)  # its discount is 0
         memory = critic_memory = following_rows = following_lengths = None
         if lengths is not None:
             # The target reads each sequence from its start, and one row further.
@@ -118,17 +146,17 @@ class SAC:
             following_rows = np.arange(len(places)) + np.repeat(np.arange(len(starts)), lengths) + 1
         normalizer, continuous = self._setup.normalizer, buffer.rows["continuous"][places]
         return SACBatch(
-            Sequences(observe(buffer, places, normalizer), memory, lengths),
+            Sequences(observe(buffer.rows, places, normalizer), memory, lengths),
             critic_memory,
             buffer.rows["allowed"][places],
             continuous,
             buffer.rows["discrete"][places],
             following=Sequences(
-                observe(buffer, successors, normalizer), critic_memory, following_lengths
+                observe(buffer.rows, successors, normalizer), critic_memory, following_lengths
             ),
             following_rows=following_rows,
-            rewards=self._signals.rewards(buffer.rows, places),
-            discounts=goes_on[:, None] * self._signals.gammas,
+            rewards=self._signals.rewards(buffer, places),
+            discounts=self._signals.discounts(buffer, places),
             noise=random.standard_normal(continuous.shape, np.float32),
         )
 
@@ -138,10 +166,23 @@ class SAC:
         add(tags.VALUE_LOSS, losses.value)
         add(tags.Q1_LOSS, losses.q1)
         add(tags.Q2_LOSS, losses.q2)
-        add(tags.sac_value(self._signals.names[0]), losses.mean_value)
+        for name, value in zip(self._signals.names, self._mean_values(losses), strict=True):
+            add(tags.sac_value(name), value)
         add(tags.LEARNING_RATE, rate)
         continuous, *branches = map(math.exp, self.model.log_coefficients.tolist())
         if self._setup.spec.actions.continuous:
             add(tags.CONTINUOUS_ENTROPY_COEFF, continuous)
         if branches:
             add(tags.DISCRETE_ENTROPY_COEFF, sum(branches) / len(branches))
+
+    def _mean_values(self, losses: SACLosses) -> Array:
+        """For each signal. The back ends give only the mean over all of them."""
+        if len(self._signals.names) == 1:
+            return np.array([losses.mean_value])
+        buffer = self.buffer
+        starts = buffer.sample_starts(16, self._setup.own_random)
+        rows, lengths = buffer.unroll(starts)
+        memory = None if lengths is None else buffer.critic_memory[starts]
+        values, _ = values_by(self._backend, buffer, self._setup.normalizer)(rows, memory, lengths)
+        means: Array = values.mean(axis=0)
+        return means

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tiltyard.kernels.dense import Layout
 from tiltyard.networks.flat import FlatParameters
+from tiltyard.networks.group_critic import GroupCritic
 from tiltyard.networks.network import Actor, Network, value_head, value_network
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import Array, BehaviorSpec
@@ -17,42 +18,70 @@ from tiltyard.specs import Array, BehaviorSpec
 _COEFFICIENTS = "entropy.log_coefficients"
 
 
-class Model:
-    """The actor's parameters come first in `flat`, so collectors get one slice of it."""
+class Trainable:
+    """Modules whose parameters lie in `flat`, with the moments of one Adam."""
 
-    def __init__(self, actor: Actor, others: Mapping[str, nn.Module], device: torch.device) -> None:
-        self.actor = actor
+    def __init__(self, trained: nn.Module, flat: FlatParameters, device: torch.device) -> None:
         self.device = device
-        self._trained = nn.ModuleDict({"actor": actor, **others}).to(device)
-        self.flat = FlatParameters([self._trained])
-        self.adam_mean = torch.zeros_like(self.flat.values)
-        self.adam_square = torch.zeros_like(self.flat.values)
+        self.flat = flat
+        self.adam_mean = torch.zeros_like(flat.values)
+        self.adam_square = torch.zeros_like(flat.values)
         self.adam_steps = torch.zeros((), device=device)
-
-    def actor_weights(self) -> Array:
-        return self.flat.values[span_of(self.actor)].cpu().numpy().copy()
+        self._trained = trained
 
     def flats(self) -> list[Tensor]:
         """All the memory that learners keep equal."""
-        return [self.flat.values, self.adam_mean, self.adam_square, self.adam_steps]
+        flats = [self.flat.values, self.adam_mean, self.adam_square, self.adam_steps]
+        return [*flats, *self._untrained().values()]
 
     def weights(self) -> dict[str, Tensor]:
-        """Views of all that a new run may start from, by parameter name."""
-        return self._by_name(self.flat.values)
+        """Views of all that a new run may start from, by name."""
+        return self._by_name(self.flat.values) | self._untrained()
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Views of what a resume needs as well."""
         return {
             "steps": self.adam_steps,
-            **{f"mean.{name}": part for name, part in self._by_name(self.adam_mean).items()},
-            **{f"square.{name}": part for name, part in self._by_name(self.adam_square).items()},
+            **_prefixed("mean", self._by_name(self.adam_mean)),
+            **_prefixed("square", self._by_name(self.adam_square)),
         }
+
+    def _untrained(self) -> dict[str, Tensor]:
+        return dict(self._trained.named_buffers())
 
     def _by_name(self, flat: Tensor) -> dict[str, Tensor]:
         return {
             name: flat[span_of(parameter)].view(parameter.shape)
             for name, parameter in self._trained.named_parameters()
         }
+
+
+class Model(Trainable):
+    """The actor's parameters come first in `flat`, so collectors get one slice of it."""
+
+    def __init__(self, actor: Actor, others: Mapping[str, nn.Module], device: torch.device) -> None:
+        trained = nn.ModuleDict({"actor": actor, **others}).to(device)
+        super().__init__(trained, FlatParameters([trained]), device)
+        self.actor = actor
+        self.parts: dict[str, Trainable] = {}  # saved and shared with it, but trained apart
+
+    def actor_weights(self) -> Array:
+        return self.flat.values[span_of(self.actor)].cpu().numpy().copy()
+
+    def flats(self) -> list[Tensor]:
+        return [*super().flats(), *(flat for part in self.parts.values() for flat in part.flats())]
+
+    def weights(self) -> dict[str, Tensor]:
+        weights = super().weights()
+        for name, part in self.parts.items():
+            weights |= _prefixed(name, part.weights())
+        return weights
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        state = super().optimizer_state()
+        for name, part in self.parts.items():
+            state |= _prefixed(name, part.optimizer_state())
+        return state
 
 
 class PPOModel(Model):
@@ -71,6 +100,20 @@ class PPOModel(Model):
             self.critic = Network(actor.body, value_head(actor.body.width, signals, generator))
         else:
             self.critic = value_network(spec.observations, settings, signals, generator)
+        super().__init__(actor, {"critic": self.critic}, device)
+
+
+class POCAModel(Model):
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        signals: int,
+        generator: torch.Generator,
+        device: torch.device,
+    ) -> None:
+        actor = Actor(spec, settings, generator, squashed=False)
+        self.critic = GroupCritic(spec, settings, signals, generator)
         super().__init__(actor, {"critic": self.critic}, device)
 
 
@@ -122,6 +165,10 @@ class SACModel(Model):
 
     def optimizer_state(self) -> dict[str, Tensor]:
         return {**super().optimizer_state(), _COEFFICIENTS: self.log_coefficients.data}
+
+
+def _prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def span_of(owner: nn.Module | Tensor) -> slice:

@@ -25,6 +25,14 @@ class PPOBatch(NamedTuple):
     returns: Array  # [N, signals]
 
 
+class Groups(NamedTuple):
+    """N agents' rows with their K groupmates', for POCA's critic."""
+
+    sequences: Sequences  # its observations have N + K rows
+    mate_actions: Array  # [K, A + choices]
+    mates: Array  # [N, most mates] among the K, then negative
+
+
 class SACBatch(NamedTuple):
     sequences: Sequences  # with the actor's memory
     critic_memory: Array | None
@@ -41,6 +49,12 @@ class SACBatch(NamedTuple):
 class PPOLosses(NamedTuple):
     policy: float  # the mean of absolute values, as ML-Agents reports it
     value: float
+
+
+class POCALosses(NamedTuple):
+    policy: float
+    value: float
+    baseline: float
 
 
 class SACLosses(NamedTuple):

@@ -11,22 +11,35 @@ import numpy as np
 
 from tiltyard.experience.chains import walk
 from tiltyard.experience.rollout import CUT, TERMINAL, Rollout
-from tiltyard.experience.rows import whole
+from tiltyard.experience.rows import grown, whole
 from tiltyard.specs import Array
 
 NO_ROW = -1
-_COLUMNS = ("rows", "successor", "closes", "sequence", "critic_memory")
 
 
 class Buffer:
-    def __init__(self, rows: np.dtype[Any], capacity: int, sequence_length: int) -> None:
+    _columns: tuple[str, ...] = (
+        "rows",
+        "successor",
+        "closes",
+        "is_final",
+        "sequence",
+        "critic_memory",
+    )
+
+    def __init__(
+        self, rows: np.dtype[Any], capacity: int, sequence_length: int, keeps_finals: bool = False
+    ) -> None:
+        """`keeps_finals` stores the observation after a true ending, which some rewards read."""
         # np.zeros takes memory from the system only as it is written to.
         self.rows: Array = np.zeros(capacity, rows)
-        self.successor: Array = np.zeros(capacity, np.int64)  # NO_ROW after a true ending
+        self.successor: Array = np.zeros(capacity, np.int64)  # or NO_ROW
         self.closes: Array = np.zeros(capacity, np.bool_)  # the last step of a trajectory
+        self.is_final: Array = np.zeros(capacity, np.bool_)  # it follows a true ending
         self.sequence: Array = np.zeros(capacity, np.int64)  # steps in the sequence begun here
         self.critic_memory: Array = np.zeros((capacity, *rows["memory"].shape), np.float32)
         self._sequence_length = sequence_length
+        self._keeps_finals = keeps_finals
         self._written = 0
         self._waiting: dict[int, int] = {}  # by agent: the serial number of its closing row
 
@@ -39,23 +52,20 @@ class Buffer:
 
     @staticmethod
     def row_bytes(rows: np.dtype[Any]) -> int:
-        return rows.itemsize + rows["memory"].itemsize + 17
+        return rows.itemsize + rows["memory"].itemsize + 18
 
     def make_room(self, rows: int) -> None:
         """Grow, so that this many more rows overwrite none."""
         if self._written + rows > len(self.rows):
             capacity = (self._written + rows) * 5 // 4
-            for name in _COLUMNS:
-                old = getattr(self, name)
-                new = np.zeros((capacity, *old.shape[1:]), old.dtype)
-                new[: len(self)] = old[: len(self)]
-                setattr(self, name, new)
+            for name in self._columns:
+                setattr(self, name, grown(getattr(self, name)[: len(self)], capacity))
 
     def add(self, rollout: Rollout) -> Array:
         """Store the trajectories. Return the rows at which their chains begin."""
         capacity = len(self.rows)
         steps = rollout.trajectories["steps"]
-        closing = np.cumsum(steps + 1) - 1
+        closing = rollout.closing_rows
         first = closing - steps
         before = self._written
         serials, heads = self._number(rollout, first, closing)
@@ -66,18 +76,24 @@ class Buffer:
         sequence[position % self._sequence_length != 0] = 0
         successor = np.roll(np.where(serials == NO_ROW, NO_ROW, serials % capacity), -1)
         successor[closing] = NO_ROW
+        is_final = np.zeros(len(serials), np.bool_)
+        is_final[closing] = rollout.trajectories["ending"] == TERMINAL
 
         # Closing rows go first: the step that continues from one then takes its place.
         fits = serials >= max(self._written - capacity, 0)
         for chosen in (fits & (remaining == 0), fits & (remaining > 0)):
             places = serials[chosen] % capacity
-            whole(self.rows)[places] = whole(rollout.rows)[chosen]
+            self._store(places, rollout, chosen)
+            self.is_final[places] = is_final[chosen]
             self.successor[places] = successor[chosen]
             self.closes[places] = remaining[chosen] == 1
             self.sequence[places] = sequence[chosen]
         beginnings: Array = serials[heads[fits[heads]]]
         self.critic_memory[beginnings[beginnings >= before] % capacity] = 0
         return beginnings % capacity
+
+    def _store(self, places: Array, rollout: Rollout, chosen: Array) -> None:
+        whole(self.rows)[places] = whole(rollout.rows)[chosen]
 
     def _number(self, rollout: Rollout, first: Array, closing: Array) -> tuple[Array, Array]:
         """Each row's serial number, or NO_ROW; and the first rows that follow none of these."""
@@ -94,8 +110,7 @@ class Buffer:
             if not joins or shared < before:
                 heads.append(start)
             serials[start], serials[end] = shared, NO_ROW
-            # Nothing reads the observation after a true ending.
-            low, high = start + joins, end + (ending != TERMINAL)
+            low, high = start + joins, end + (ending != TERMINAL or self._keeps_finals)
             serials[low:high] = np.arange(self._written, self._written + high - low)
             self._written += high - low
             if ending == CUT:
@@ -105,11 +120,28 @@ class Buffer:
     def clear(self) -> None:
         """Keep only the closing rows that a trajectory will continue from."""
         kept = np.array(list(self._waiting.values()), np.int64)
-        for name in _COLUMNS:
+        for name in self._columns:
             column = getattr(self, name)
             column[: len(kept)] = column[kept]
         self._waiting = {agent: row for row, agent in enumerate(self._waiting)}
         self._written = len(kept)
+
+    def ends_truly(self, steps: Array) -> Array:
+        """Whether each of these ends its episode, and not by an interruption."""
+        successors = self.successor[steps]
+        ends: Array = (successors == NO_ROW) | self.is_final[successors]
+        return ends
+
+    def chain_starts(self) -> Array:
+        """The rows that follow no other."""
+        successors = self.successor[: len(self)]
+        is_first = np.ones(len(self), np.bool_)
+        is_first[successors[successors != NO_ROW]] = False
+        return np.flatnonzero(is_first)
+
+    def steps(self) -> Array:
+        """All rows but those that only close a trajectory."""
+        return self.unroll(self.sequence_starts())[0]
 
     def sequence_starts(self) -> Array:
         return np.flatnonzero(self.sequence[: len(self)])

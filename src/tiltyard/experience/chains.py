@@ -10,6 +10,7 @@ AGENT = np.dtype(
     [
         ("open", np.bool_),  # it has a chain, whose last row waits for its reward
         ("continues", np.bool_),
+        ("leaves_group", np.bool_),
         ("first", np.int64),
         ("last", np.int64),
         ("steps", np.int64),  # rows of the chain that have their reward
@@ -87,6 +88,7 @@ def _close(
     trajectory["steps"] = agent["steps"]
     trajectory["ending"] = ending
     trajectory["continues"] = agent["continues"]
+    trajectory["leaves_group"] = agent["leaves_group"]
     trajectory["episode_steps"] = agent["episode_steps"]
     trajectory["episode_reward"] = agent["episode_reward"]
     trajectory["episode_group_reward"] = agent["episode_group_reward"]

@@ -32,5 +32,5 @@ class Dealer:
             joined.append(rank == holder)
         trajectories: Array = rollout.trajectories.copy()
         trajectories["continues"] = joined  # another learner has no row to continue from
-        dealt = Rollout(rollout.rows, trajectories)
+        dealt = Rollout(rollout.rows, trajectories, rollout.mates)
         return {rank: dealt.select(np.equal(ranks, rank)) for rank in sorted(set(ranks))}

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from tiltyard.experience import chains
+from tiltyard.experience.mates import Mates
 from tiltyard.experience.rollout import CUT, TRAJECTORY, Rollout, join
 from tiltyard.experience.roster import NOBODY, Roster
-from tiltyard.experience.rows import whole
+from tiltyard.experience.rows import grown, whole
 from tiltyard.specs import Array
 
 
@@ -42,8 +43,8 @@ class Recorder:
         """Find or admit a step's agents. The step must then be recorded."""
         slots = np.array(self._roster.look_up(env_id, team, agent_ids, endings), np.int64)
         if self._roster.size > len(self._agents):
-            self._agents = _grown(self._agents, 2 * self._roster.size)
-            self.memories = _grown(self.memories, 2 * self._roster.size)
+            self._agents = grown(self._agents, 2 * self._roster.size)
+            self.memories = grown(self.memories, 2 * self._roster.size)
         return slots
 
     def record(
@@ -88,6 +89,7 @@ class Recorder:
     def _link(self, slots: Array, rows: Array, rewards: Array, interrupted: Array) -> None:
         places = self._allocate(len(slots))
         self._rows[places] = rows
+        self._meet(slots, places, rewards, len(interrupted))
         self._clock += 1
         self.open_steps += int(np.count_nonzero(self._agents["open"][slots]))
         closed, heads = np.empty(len(slots), TRAJECTORY), np.empty(len(slots), np.int64)
@@ -106,6 +108,12 @@ class Recorder:
         )
         if count:
             self._extract(closed[:count], heads[:count])
+
+    def _meet(self, slots: Array, places: Array, rewards: Array, endings: int) -> None:
+        """These records are about to be linked. Agents that play alone take no notice."""
+
+    def _mates_at(self, places: Array) -> Mates | None:
+        return None
 
     def _cut_oldest(self) -> None:
         steps = self._agents["steps"]
@@ -126,7 +134,7 @@ class Recorder:
         rows = self._rows[places].view(self.row_type)
         rows["reward"], rows["group_reward"] = earned.T
         closed["agent"] += self._first_agent
-        rollout = Rollout(rows, closed)
+        rollout = Rollout(rows, closed, self._mates_at(places))
         self._closed.append(rollout)
         self.closed_steps += rollout.steps
         self.open_steps -= rollout.steps
@@ -151,22 +159,22 @@ class Recorder:
 
     def _allocate(self, count: int) -> Array:
         if count > self._free_count:
-            used = len(self._rows)
-            capacity = used + max(used // 2, count, 64)
-            self._rows = _grown(self._rows, capacity)
-            self._following = _grown(self._following, capacity)
-            self._earned = _grown(self._earned, capacity)
-            self._free = _grown(self._free, capacity)
-            self._give_back(np.arange(used, capacity)[::-1])
+            self._make_room(count)
         self._free_count -= count
         return self._free[self._free_count : self._free_count + count].copy()
 
+    def _make_room(self, count: int) -> None:
+        used = len(self._rows)
+        capacity = used + max(used // 2, count, 64)
+        self._rows = grown(self._rows, capacity)
+        self._following = grown(self._following, capacity)
+        self._earned = grown(self._earned, capacity)
+        self._free = grown(self._free, capacity)
+        self._push_free(np.arange(used, capacity)[::-1])
+
     def _give_back(self, places: Array) -> None:
+        self._push_free(places)
+
+    def _push_free(self, places: Array) -> None:
         self._free[self._free_count : self._free_count + len(places)] = places
         self._free_count += len(places)
-
-
-def _grown(array: Array, length: int) -> Array:
-    grown = np.zeros((length, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiltyard.experience.mates import Mates, join_mates
 from tiltyard.experience.rows import whole
 from tiltyard.specs import Array
 
@@ -16,6 +17,7 @@ TRAJECTORY = np.dtype(
         ("steps", np.int64),
         ("ending", np.int64),
         ("continues", np.bool_),  # its first row closed this agent's previous trajectory
+        ("leaves_group", np.bool_),  # it ends an episode while a groupmate plays on
         # The totals of the episode so far, up to this trajectory's end:
         ("episode_steps", np.int64),
         ("episode_reward", np.float64),
@@ -29,16 +31,22 @@ TRAJECTORY = np.dtype(
 class Rollout:
     rows: Array  # trajectory after trajectory: its steps, then the row that closes it
     trajectories: Array  # of TRAJECTORY, in the order of closing
+    mates: Mates | None = None  # for POCA
 
     @property
     def steps(self) -> int:
         return len(self.rows) - len(self.trajectories)
 
     @property
+    def closing_rows(self) -> Array:
+        rows: Array = np.cumsum(self.trajectories["steps"] + 1) - 1
+        return rows
+
+    @property
     def is_step(self) -> Array:
         """False for each closing row."""
         mask = np.ones(len(self.rows), np.bool_)
-        mask[np.cumsum(self.trajectories["steps"] + 1) - 1] = False
+        mask[self.closing_rows] = False
         return mask
 
     def padded_steps(self, sequence_length: int) -> int:
@@ -47,8 +55,15 @@ class Rollout:
 
     def select(self, chosen: Array) -> "Rollout":
         """`chosen` has a bool for each trajectory."""
-        rows = whole(self.rows)[np.repeat(chosen, self.trajectories["steps"] + 1)]
-        return Rollout(rows.view(self.rows.dtype), self.trajectories[chosen])
+        kept = np.repeat(chosen, self.trajectories["steps"] + 1)
+        rows = whole(self.rows)[kept].view(self.rows.dtype)
+        return Rollout(rows, self.trajectories[chosen], self.mates and self.mates.select(kept))
+
+    @property
+    def oldest_versions(self) -> Array:
+        """For each trajectory, of all the weights that acted in it."""
+        firsts = self.closing_rows - self.trajectories["steps"]
+        return np.minimum.reduceat(self.rows["version"], firsts)
 
     @property
     def episodes(self) -> Array:
@@ -62,4 +77,5 @@ def join(rollouts: Sequence[Rollout]) -> Rollout:
         return rollouts[0]
     rows = np.concatenate([whole(rollout.rows) for rollout in rollouts])
     trajectories = np.concatenate([whole(rollout.trajectories) for rollout in rollouts])
-    return Rollout(rows.view(rollouts[0].rows.dtype), trajectories.view(TRAJECTORY))
+    mates = rollouts[0].mates and join_mates([r.mates for r in rollouts if r.mates])
+    return Rollout(rows.view(rollouts[0].rows.dtype), trajectories.view(TRAJECTORY), mates)

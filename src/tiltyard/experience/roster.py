@@ -29,6 +29,9 @@ class Roster:
             slots.append(slot)
         return slots
 
+    def living(self, env_id: int, team: int) -> list[int]:
+        return list(self._slots[env_id, team].values())
+
     def release(self, slots: list[int]) -> None:
         self._free += slots
 

@@ -49,3 +49,10 @@ def observations_of(rows: Array) -> list[Array]:
 def whole(rows: Array) -> Array:
     """A view that copies row by row. Numpy copies a structured array field by field."""
     return rows.view(f"V{rows.itemsize}")
+
+
+def grown(array: Array, length: int) -> Array:
+    """A longer copy, whose new part is zeros."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer

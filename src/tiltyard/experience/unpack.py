@@ -14,10 +14,8 @@ _PIECE_BYTES = 32 * 2**20
 
 def unpack(buffer: Buffer) -> Iterator[Rollout]:
     """Each chain of rows as one trajectory, oldest first, in pieces that spare a whole copy."""
-    successor = buffer.successor[: len(buffer)]
-    is_first = (successor != NO_ROW) | buffer.closes[: len(buffer)]  # so far, every step
-    is_first[successor[successor != NO_ROW]] = False
-    firsts = np.flatnonzero(is_first)
+    firsts = buffer.chain_starts()
+    firsts = firsts[(buffer.successor[firsts] != NO_ROW) | buffer.closes[firsts]]  # steps only
     lengths, lasts = chain_ends(buffer.successor, firsts)
     order = np.argsort((lasts - buffer.oldest) % max(len(buffer), 1))
     pieces = np.cumsum(lengths[order]) * buffer.rows.itemsize // _PIECE_BYTES
@@ -25,11 +23,12 @@ def unpack(buffer: Buffer) -> Iterator[Rollout]:
         if not len(chains):
             continue
         rows = walk(buffer.successor, firsts[chains], lengths[chains])
-        # A true ending has no closing row in the buffer, and any row will do for it.
-        is_terminal = buffer.closes[lasts[chains]]
-        rows = np.insert(rows, np.cumsum(lengths[chains])[is_terminal], lasts[chains][is_terminal])
+        # A true ending may have no closing row in the buffer, and then any row will do for it.
+        lacks_row = buffer.closes[lasts[chains]]
+        rows = np.insert(rows, np.cumsum(lengths[chains])[lacks_row], lasts[chains][lacks_row])
         trajectories = np.zeros(len(chains), TRAJECTORY)
         trajectories["agent"] = -1
-        trajectories["steps"] = lengths[chains] + is_terminal - 1
+        trajectories["steps"] = lengths[chains] + lacks_row - 1
+        is_terminal = lacks_row | buffer.is_final[lasts[chains]]
         trajectories["ending"] = np.where(is_terminal, TERMINAL, INTERRUPTED)
         yield Rollout(whole(buffer.rows)[rows].view(buffer.rows.dtype), trajectories)

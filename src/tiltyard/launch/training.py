@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import check_initial_sources
+from tiltyard.curriculum.league import League
 from tiltyard.curriculum.lessons import Curriculum
 from tiltyard.errors import LearnerLostError, SettingsError
 from tiltyard.launch.pools import PoolPlan
@@ -86,7 +87,17 @@ def _train(settings: RunSettings, site: Site, should_stop: StopRequest) -> None:
                 Reporter(timers, settings.checkpoint_settings.resume) as reporter,
             ):
                 require_device(settings.torch_settings)
-                run = Run(settings, seed, folder, curriculum, reporter, timers, seat, followers)
+                run = Run(
+                    settings,
+                    seed,
+                    folder,
+                    curriculum,
+                    League(seed),
+                    reporter,
+                    timers,
+                    seat,
+                    followers,
+                )
                 train(Coordinator(run, site.collectors, site.node, should_stop), crew)
             if should_stop():
                 logger.info("Stopped on request. Add --resume to continue.")

@@ -1,4 +1,4 @@
-"""The losses of PPO and SAC, as pure functions of tensors."""
+"""The losses of PPO, POCA and SAC, as pure functions of tensors."""
 
 import torch
 from torch import Tensor
@@ -42,3 +42,11 @@ def coefficient_loss(
     """Raises a coefficient while the entropy is below its target."""
     shortfall = log_probs.detach().mean(0) + target_entropy
     return -(log_coefficients * shortfall * shares).sum()
+
+
+def clipped_squared_error(
+    prediction: Tensor, old: Tensor, target: Tensor, epsilon: float
+) -> Tensor:
+    """No gradient once the prediction has come more than epsilon nearer than it was."""
+    held = old + (prediction - old).clamp(-epsilon, epsilon)
+    return torch.maximum((prediction - target).square(), (held - target).square()).mean()

@@ -1,6 +1,6 @@
 """Running normalisation of vector observations, by the formulas of ML-Agents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,16 +19,18 @@ class Moments:
     def load(self, state: Array) -> None:
         """Take over a `state`: the count, the means, then the sums of squared deviations."""
         self.state = np.array(state, np.float64)
-        self._refresh()
+        self.refresh()
 
-    def update(self, values: Array) -> None:
+    def update(self, values: Array, total: Callable[[Array], Array] = np.asarray) -> None:
+        """`total` sums over the learners, if each has only some of the values."""
         mean, squares = self.state[1:].reshape(2, -1)
-        self.state[0] += len(values)
         before = values - mean
-        shift = before.sum(axis=0) / self.state[0]
+        sums = total(np.append(before.sum(axis=0), len(values)))
+        self.state[0] += sums[-1]
+        shift = sums[:-1] / self.state[0]
         mean += shift
-        squares += np.einsum("ij,ij->j", before - shift, before)
-        self._refresh()
+        squares += total(np.einsum("ij,ij->j", before - shift, before))
+        self.refresh()
 
     def apply(self, values: Array) -> Array:
         scaled: Array = values - self.mean
@@ -38,7 +40,8 @@ class Moments:
         np.maximum(scaled, -CLIP, out=scaled)
         return scaled
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Follow a change to `state`."""
         mean, squares = self.state[1:].reshape(2, -1)
         self.mean: Array = mean.astype(np.float32)
         self.deviation: Array = np.sqrt(squares / self.state[0]).astype(np.float32)

@@ -13,7 +13,7 @@ def v_trace(
     importance: Array,  # [N] min(1, the action's present probability / that when it was taken)
     successor: Array,  # [N] the row to bootstrap from, or -1 for none
     closes: Array,  # [N] bool: the last step of a trajectory
-    gammas: Array,  # [signals]
+    discounts: Array,  # [N, signals]
     lambd: float,
 ) -> Array:
     """Each V-trace target (Espeholt et al. 2018, remarks 1 and 2) less its value: [N, signals].
@@ -23,12 +23,12 @@ def v_trace(
     advantages = np.empty_like(values)
     for row in range(len(values) - 1, -1, -1):
         following = successor[row]
-        for signal in range(len(gammas)):
+        for signal in range(values.shape[1]):
             future = 0.0
             if following >= 0:
                 future = values[following, signal]
                 if not closes[row]:
                     future += lambd * advantages[following, signal]
-            target = rewards[row, signal] + gammas[signal] * future
+            target = rewards[row, signal] + discounts[row, signal] * future
             advantages[row, signal] = importance[row] * (target - values[row, signal])
     return advantages

@@ -18,6 +18,17 @@ POLICY_LOSS = "Losses/Policy Loss"
 VALUE_LOSS = "Losses/Value Loss"
 Q1_LOSS = "Losses/Q1 Loss"
 Q2_LOSS = "Losses/Q2 Loss"
+BASELINE_LOSS = "Losses/Baseline Loss"
+CLONING_LOSS = "Losses/Pretraining Loss"
+CURIOSITY_FORWARD_LOSS = "Losses/Curiosity Forward Loss"
+CURIOSITY_INVERSE_LOSS = "Losses/Curiosity Inverse Loss"
+RND_LOSS = "Losses/RND Loss"
+GAIL_LOSS = "Losses/GAIL Loss"
+GAIL_KL_LOSS = "Losses/GAIL KL Loss"
+GAIL_POLICY_ESTIMATE = "Policy/GAIL Policy Estimate"
+GAIL_EXPERT_ESTIMATE = "Policy/GAIL Expert Estimate"
+GAIL_PENALTY = "Policy/GAIL Grad Mag Loss"
+GAIL_BETA = "Policy/GAIL Beta"
 
 ELO = "Self-play/ELO"
 
@@ -37,6 +48,10 @@ def signal_reward(signal: str) -> str:
 def value_estimate(signal: str) -> str:
     """The critic's mean value, as the on-policy trainers name it."""
     return f"Policy/{signal.capitalize()} Value Estimate"
+
+
+def baseline_estimate(signal: str) -> str:
+    return f"Policy/{signal.capitalize()} Baseline Estimate"
 
 
 def sac_value(signal: str) -> str:

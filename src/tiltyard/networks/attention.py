@@ -16,8 +16,8 @@ PADDING_SCORE = -1e6
 COUNT_EPSILON = 1e-7
 
 
-def _linear(inputs: int, generator: Generator) -> nn.Linear:
-    return normal_linear(inputs, WIDTH, math.sqrt(0.125 / WIDTH), generator)
+def attention_linear(inputs: int, generator: Generator, width: int = WIDTH) -> nn.Linear:
+    return normal_linear(inputs, width, math.sqrt(0.125 / width), generator)
 
 
 class EntityAttention(nn.Module):
@@ -26,13 +26,15 @@ class EntityAttention(nn.Module):
     def __init__(self, features: Sequence[int], own_width: int, generator: Generator) -> None:
         """`own_width` is that of the agent's other, encoded observations, and may be 0."""
         super().__init__()
-        self.own = _linear(own_width, generator) if own_width else None
+        self.own = attention_linear(own_width, generator) if own_width else None
         context = WIDTH if own_width else 0
-        self.embeddings = nn.ModuleList(_linear(context + size, generator) for size in features)
-        self.query = _linear(WIDTH, generator)
-        self.key = _linear(WIDTH, generator)
-        self.value = _linear(WIDTH, generator)
-        self.output = _linear(WIDTH, generator)
+        self.embeddings = nn.ModuleList(
+            attention_linear(context + size, generator) for size in features
+        )
+        self.query = attention_linear(WIDTH, generator)
+        self.key = attention_linear(WIDTH, generator)
+        self.value = attention_linear(WIDTH, generator)
+        self.output = attention_linear(WIDTH, generator)
 
     def forward(self, buffers: Sequence[Tensor], own: Tensor | None) -> Tensor:
         is_real = [buffer.square().sum(dim=2) >= PADDING_BELOW for buffer in buffers]
@@ -61,11 +63,8 @@ class EntityAttention(nn.Module):
             if context is not None:
                 buffer = torch.cat([context[:, None].expand(-1, buffer.shape[1], -1), buffer], 2)
             embedded.append(functional.silu(embedding(buffer)))
-        entities = layer_norm(torch.cat(embedded, dim=1))
-        grids = [layer(entities) for layer in (self.query, self.key, self.value)]
-        mixed = layer_norm(self.output(_attend(grids, ~is_real)) + entities)
-        total = (mixed * is_real[:, :, None]).sum(dim=1)
-        return total / (is_real.sum(dim=1, keepdim=True) + COUNT_EPSILON)
+        layers = (self.query, self.key, self.value, self.output)
+        return pool_set(torch.cat(embedded, dim=1), is_real, layers)
 
     def _pool(
         self,
@@ -89,14 +88,28 @@ class EntityAttention(nn.Module):
         return total / (count[:, None] + COUNT_EPSILON)
 
 
+def pool_set(
+    embedded: Tensor,  # [N, slots, width]
+    is_real: Tensor,  # [N, slots]
+    layers: Sequence[nn.Linear],  # query, key, value, output
+) -> Tensor:
+    """Residual self-attention, then the mean over the real slots."""
+    entities = layer_norm(embedded)
+    grids = [layer(entities) for layer in layers[:3]]
+    mixed = layer_norm(layers[3](_attend(grids, ~is_real)) + entities)
+    total = (mixed * is_real[:, :, None]).sum(dim=1)
+    return total / (is_real.sum(dim=1, keepdim=True) + COUNT_EPSILON)
+
+
 def _attend(grids: Sequence[Tensor], is_empty: Tensor) -> Tensor:
-    """From queries, keys and values [N, slots, WIDTH] to one more such grid."""
+    """From queries, keys and values [N, slots, width] to one more such grid."""
     query, key, value = (grid.view(*is_empty.shape, HEADS, -1).transpose(1, 2) for grid in grids)
     attended = functional.scaled_dot_product_attention(
         query,
         key,
         value,
         attn_mask=is_empty[:, None, None] * PADDING_SCORE,
-        scale=1 / math.sqrt(WIDTH),  # upstream divides by the full width, not by a head's
+        scale=1
+        / math.sqrt(grids[0].shape[2]),  # upstream divides by the full width, not by a head's
     )
     return attended.transpose(1, 2).flatten(2)

@@ -2,31 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
-import torch
 from torch import Generator, Tensor, nn
 
-from tiltyard.networks import attention
+from tiltyard.networks.encoder import Encoded, Encoder, hyper_goals, join
 from tiltyard.networks.hypernetwork import HyperLayer
 from tiltyard.networks.inputs import Inputs
 from tiltyard.networks.layers import ACTIVATIONS, kaiming_linear
 from tiltyard.networks.memory import LSTM
-from tiltyard.networks.visual import ImageEncoder
-from tiltyard.settings.network import GoalConditioning, NetworkSettings
+from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import ObservationKind, ObservationSpec
-
-
-class Encoded(NamedTuple):
-    features: Tensor  # [N, *] vectors and encoded images in sensor order, then pooled entities
-    goals: Tensor | None  # [N, *] what drives the hypernetwork, if there is one
-
-
-def hyper_goals(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> list[int]:
-    """The positions of the sensors that drive the hypernetwork."""
-    if settings.goal_conditioning_type is not GoalConditioning.HYPER:
-        return []
-    return [index for index, sensor in enumerate(observations) if sensor.is_goal]
 
 
 def is_dense(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> bool:
@@ -36,7 +21,7 @@ def is_dense(observations: Sequence[ObservationSpec], settings: NetworkSettings)
     ) and not hyper_goals(observations, settings)
 
 
-class Body(nn.Module):
+class Body(Encoder):
     def __init__(
         self,
         observations: Sequence[ObservationSpec],
@@ -45,37 +30,14 @@ class Body(nn.Module):
         extra: int = 0,
     ) -> None:
         """`extra` is the width of an input that joins after the encoders, such as an action."""
-        super().__init__()
-        self.images = nn.ModuleDict()  # by sensor position
-        self.buffer_sensors: list[int] = []
-        self.goal_sensors = hyper_goals(observations, settings)
-        encoded_widths: dict[int, int] = {}
-        for index, sensor in enumerate(observations):
-            if sensor.kind is ObservationKind.VECTOR:
-                encoded_widths[index] = sensor.shape[0]
-            elif sensor.kind is ObservationKind.IMAGE:
-                encoded_widths[index] = settings.widths[0]
-                self.images[str(index)] = ImageEncoder(
-                    sensor.shape, settings.vis_encode_type, settings.widths[0], generator
-                )
-            else:
-                self.buffer_sensors.append(index)
-        features = sum(encoded_widths.values())
-
-        self.attention: attention.EntityAttention | None = None
-        if self.buffer_sensors:
-            sizes = [observations[index].shape[1] for index in self.buffer_sensors]
-            self.attention = attention.EntityAttention(sizes, features, generator)
-            features += attention.WIDTH
-
-        shapes = list(pairwise((features + extra, *settings.widths)))
+        super().__init__(observations, settings, generator)
+        shapes = list(pairwise((self.encoded_width + extra, *settings.widths)))
         plain = shapes[:-1] if self.goal_sensors else shapes
         self.activation = ACTIVATIONS[settings.activation]
         self.layers = nn.ModuleList(kaiming_linear(*shape, generator) for shape in plain)
         self.hyper: HyperLayer | None = None
         if self.goal_sensors:
-            goal_width = sum(encoded_widths[index] for index in self.goal_sensors)
-            self.hyper = HyperLayer(*shapes[-1], goal_width, generator)
+            self.hyper = HyperLayer(*shapes[-1], self.goal_width, generator)
 
         self.width = settings.widths[-1]
         self.lstm: LSTM | None = None
@@ -87,24 +49,10 @@ class Body(nn.Module):
         """The output [N, width], and the memory [S, M] after each sequence's last row."""
         return self.finish(self.encode(inputs.observations), inputs, extra)
 
-    def encode(self, observations: Sequence[Tensor]) -> Encoded:
-        """The part that depends on neither the extra input nor the memory."""
-        parts = {
-            index: self.images[str(index)](values) if str(index) in self.images else values
-            for index, values in enumerate(observations)
-            if index not in self.buffer_sensors
-        }
-        goals = _join([parts[index] for index in self.goal_sensors]) if self.goal_sensors else None
-        features = list(parts.values())
-        if self.attention is not None:
-            buffers = [observations[index] for index in self.buffer_sensors]
-            features.append(self.attention(buffers, _join(features) if features else None))
-        return Encoded(_join(features), goals)
-
     def finish(
         self, encoded: Encoded, inputs: Inputs, extra: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        hidden = encoded.features if extra is None else _join([encoded.features, extra])
+        hidden = encoded.features if extra is None else join([encoded.features, extra])
         for layer in self.layers:
             hidden = self.activation(layer(hidden))
         if self.hyper is not None:
@@ -113,7 +61,3 @@ class Body(nn.Module):
             return hidden, None
         hidden, memory = self.lstm(hidden, inputs.memory, inputs.lengths)
         return hidden, memory
-
-
-def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

@@ -1,14 +1,15 @@
 """All the agents of one behaviour in one collector: their decisions, and their records."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from tiltyard.backends.policy import Decisions, Policy
+from tiltyard.backends.policy import Decisions, Policy, Weights
+from tiltyard.experience.group_recorder import GroupRecorder
 from tiltyard.experience.recorder import Recorder
 from tiltyard.experience.rows import row_type, sensor_field
-from tiltyard.runtime.messages import Assignment, Harvest
+from tiltyard.runtime.messages import GHOST, Assignment, Harvest
 from tiltyard.runtime.screening import Screen, make_harmless
 from tiltyard.specs import Array
 from tiltyard.steps import Actions, Step
@@ -33,6 +34,17 @@ class _Answered:
     share: slice  # of the batch's decisions
 
 
+@dataclass(slots=True)
+class _Batch:
+    """The steps that one policy answers."""
+
+    policy: Policy
+    answered: list[_Answered] = field(default_factory=list)
+    size: int = 0
+    decisions: Decisions | None = None
+    memory_before: Array | None = None
+
+
 class Agents:
     def __init__(
         self, name: str, assignment: Assignment, collector: int, random: np.random.Generator
@@ -40,79 +52,93 @@ class Agents:
         plan = assignment.policy
         self.assignment = assignment
         self.policy = Policy(plan, random)
-        self.recorder = Recorder(
-            row_type(plan.spec, plan.network), assignment.horizon, assignment.open_limit, collector
+        recording = row_type(plan.spec, plan.network), assignment.horizon, assignment.open_limit
+        self.recorder = (
+            GroupRecorder(*recording, collector, assignment.with_mates)
+            if assignment.follows_groups
+            else Recorder(*recording, collector)
         )
         self.quota = 1
         self.allowance = 0  # decisions that it may make before its next orders
         self.decisions = 0  # since the last harvest
-        self._entropy = 0.0
+        self._random = random
+        self._ghosts: dict[int, Policy] = {}  # by team
+        self._has_had_ghosts = False
+        self._entropy, self._entropy_count = 0.0, 0
         self._screen = Screen(name, 2 * assignment.open_limit)
-        self._answered: list[_Answered] = []
-        self._batch: Decisions | None = None
-        self._memory_before: Array | None = None
+        self._batches: dict[Policy, _Batch] = {}
+
+    def line_up(self, ghosts: Mapping[int, Weights]) -> None:
+        """These teams play with these weights, and the others with the learner's."""
+        spare, self._ghosts = list(self._ghosts.values()), {}
+        for team, weights in ghosts.items():
+            ghost = spare.pop() if spare else Policy(self.assignment.policy, self._random)
+            ghost.load(weights)
+            self._ghosts[team], self._has_had_ghosts = ghost, True
 
     def act(self, requests: Sequence[Request]) -> list[Actions | None]:
-        """Decide for all these steps in one batch. `record` must follow, once the games run."""
-        self._answered, total = [], 0
+        """Decide in one batch for each policy. `record` must follow, once the games run."""
+        self._batches, places = {}, []
         for request in requests:
             step, unusable = self._screen.inspect(request.step)
             request.step = step
             slots = self.recorder.slots_of(
                 request.env_id, request.team, step.agent_ids, step.endings
             )
-            share = slice(total, total + step.decisions)
-            self._answered.append(_Answered(request, slots, unusable, share))
-            total = share.stop
-        if not total:
-            self._batch = None
-            return [None] * len(requests)
-        batch = self._batch = self._decide()
+            policy = self._ghosts.get(request.team, self.policy)
+            batch = self._batches.get(policy) or self._batches.setdefault(policy, _Batch(policy))
+            share = slice(batch.size, batch.size + step.decisions)
+            batch.answered.append(_Answered(request, slots, unusable, share))
+            batch.size = share.stop
+            places.append((batch, share))
+        for batch in self._batches.values():
+            if batch.size:
+                batch.decisions = self._decide(batch)
         return [
-            Actions(batch.sent[answered.share], batch.discrete[answered.share])
-            if answered.request.step.decisions
+            Actions(batch.decisions.sent[share], batch.decisions.discrete[share])
+            if batch.decisions and share.start < share.stop
             else None
-            for answered in self._answered
+            for batch, share in places
         ]
 
     def record(self) -> None:
-        if self._batch is not None:
-            self.decisions += len(self._batch.entropy)
-            self.allowance -= len(self._batch.entropy)
-            self._entropy += float(self._batch.entropy.sum())
-        for answered in self._answered:
-            step, unusable = answered.request.step, answered.unusable
-            rewards = np.empty((len(step.rewards), 2), np.float32)
-            rewards[:, 0], rewards[:, 1] = step.rewards, step.group_rewards
-            dropped = self.recorder.record(
-                answered.slots, self._rows(answered), rewards, step.interrupted, unusable
-            )
-            bad = 0 if unusable is None else int(unusable.sum())
-            self._screen.account(len(rewards) - bad, bad + dropped, self.recorder.agents)
+        for batch in self._batches.values():
+            self.decisions += batch.size
+            self.allowance -= batch.size
+            if batch.decisions and batch.policy is self.policy:
+                self._entropy += float(batch.decisions.entropy.sum())
+                self._entropy_count += batch.size
+            for answered in batch.answered:
+                self._record(batch, answered)
 
     def harvest(self) -> Harvest:
-        entropy = self._entropy / self.decisions if self.decisions else None
-        harvest = Harvest(self.recorder.take(), entropy, self.decisions, self.recorder.agents)
-        self.decisions, self._entropy = 0, 0.0
+        entropy = self._entropy / self._entropy_count if self._entropy_count else None
+        rollout, ghosts = self.recorder.take(), None
+        if rollout and self._has_had_ghosts:
+            is_ghost = rollout.oldest_versions == GHOST
+            ghosts = rollout.trajectories[is_ghost]
+            rollout = None if is_ghost.all() else rollout.select(~is_ghost)
+        harvest = Harvest(rollout, entropy, self.decisions, self.recorder.agents, ghosts)
+        self.decisions, self._entropy, self._entropy_count = 0, 0.0, 0
         return harvest
 
-    def _decide(self) -> Decisions:
-        steps = [answered.request.step for answered in self._answered]
+    def _decide(self, batch: _Batch) -> Decisions:
+        steps = [answered.request.step for answered in batch.answered]
         observations = [
             np.concatenate([step.observations[index][step.endings :] for step in steps])
             for index in range(len(steps[0].observations))
         ]
         allowed = np.concatenate([step.allowed for step in steps])
         if self.assignment.policy.network.memory:
-            slots = np.concatenate([a.slots[a.request.step.endings :] for a in self._answered])
-            self._memory_before = self.recorder.memories[slots]
-            batch = self.policy.act(observations, allowed, self._memory_before)
-            self.recorder.memories[slots] = batch.memory
+            slots = np.concatenate([a.slots[a.request.step.endings :] for a in batch.answered])
+            batch.memory_before = self.recorder.memories[slots]
+            decisions = batch.policy.act(observations, allowed, batch.memory_before)
+            self.recorder.memories[slots] = decisions.memory
         else:
-            batch = self.policy.act(observations, allowed, None)
+            decisions = batch.policy.act(observations, allowed, None)
 
-        spoilt = self._screen.inspect_decisions(batch)
-        for answered in self._answered:
+        spoilt = self._screen.inspect_decisions(decisions)
+        for answered in batch.answered:
             endings = answered.request.step.endings
             if spoilt is not None:
                 if answered.unusable is None:
@@ -120,23 +146,33 @@ class Agents:
                 answered.unusable[endings:] |= spoilt[answered.share]
             if answered.unusable is not None:
                 rows = answered.share.start + np.flatnonzero(answered.unusable[endings:])
-                make_harmless(batch, rows, allowed, self.assignment.policy.spec.actions)
-        return batch
+                make_harmless(decisions, rows, allowed, self.assignment.policy.spec.actions)
+        return decisions
 
-    def _rows(self, answered: _Answered) -> Array:
+    def _record(self, batch: _Batch, answered: _Answered) -> None:
+        step, unusable = answered.request.step, answered.unusable
+        rewards = np.empty((len(step.rewards), 2), np.float32)
+        rewards[:, 0], rewards[:, 1] = step.rewards, step.group_rewards
+        dropped = self.recorder.record(
+            answered.slots, self._rows(batch, answered), rewards, step.interrupted, unusable
+        )
+        bad = 0 if unusable is None else int(unusable.sum())
+        self._screen.account(len(rewards) - bad, bad + dropped, self.recorder.agents)
+
+    def _rows(self, batch: _Batch, answered: _Answered) -> Array:
         request, step = answered.request, answered.request.step
         rows = np.zeros(len(step.agent_ids), self.recorder.row_type)
         rows["env"], rows["team"], rows["group"] = request.env_id, request.team, step.group_ids
         rows["epoch"], rows["message"] = request.epoch, request.message
-        rows["version"] = self.policy.version
+        rows["version"] = batch.policy.version
         for index, values in enumerate(step.observations):
             rows[sensor_field(index)] = values
-        if self._batch is not None:
+        if batch.decisions:
             decided, share = rows[step.endings :], answered.share
             decided["allowed"] = step.allowed
-            decided["continuous"] = self._batch.continuous[share]
-            decided["discrete"] = self._batch.discrete[share]
-            decided["log_prob"] = self._batch.log_prob[share]
-            if self._memory_before is not None:
-                decided["memory"] = self._memory_before[share]
+            decided["continuous"] = batch.decisions.continuous[share]
+            decided["discrete"] = batch.decisions.discrete[share]
+            decided["log_prob"] = batch.decisions.log_prob[share]
+            if batch.memory_before is not None:
+                decided["memory"] = batch.memory_before[share]
         return rows

@@ -91,6 +91,8 @@ class Collector:
             self._agents[name] = Agents(name, assignment, self._index, random)
         for name, weights in orders.weights.items():
             self._agents[name].policy.load(weights)
+        for name, lineup in orders.lineups.items():
+            self._agents[name].line_up(lineup)
         for name, quota in orders.quotas.items():
             self._agents[name].quota = quota
         for name, lead in orders.leads.items():

@@ -7,6 +7,7 @@ from time import monotonic, perf_counter
 
 from tiltyard.errors import CheckpointError
 from tiltyard.metrics import tags
+from tiltyard.metrics.console import one_line
 from tiltyard.runtime import sizing
 from tiltyard.runtime.course import Course, Run
 from tiltyard.runtime.messages import Harvest, Orders, Report
@@ -24,6 +25,7 @@ class _Knowledge:
     """What one collector has been told, and what it has told."""
 
     versions: dict[str, int | None] = field(default_factory=dict)  # None until it is assigned
+    lineups: dict[str, int] = field(default_factory=dict)
     agents: dict[str, int] = field(default_factory=dict)
     owes_parameters: bool = False
     owes_reset: bool = False
@@ -79,6 +81,7 @@ class Coordinator:
             known.agents[name] = harvest.agents
             self._reap(name, harvest)
         self._follow_curriculum()
+        self._follow_league()
         self._run.timers.merge(report.timers, parallel=self._collectors > 1)
         if not report.sightings:
             self._monitor.add_learning(perf_counter() - started)
@@ -116,6 +119,10 @@ class Coordinator:
                     plan, course.settings, self._collectors
                 )
             orders.weights[name] = leader.weights(version)
+            ladder = course.self_play and course.self_play.ladder
+            if ladder and known.lineups.get(name) != ladder.lineups:
+                orders.lineups[name] = {team: p.weights for team, p in ladder.lineup.items()}
+                known.lineups[name] = ladder.lineups
             orders.quotas[name] = -(-course.quota() // self._collectors)
             known.versions[name] = leader.version
             orders.leads[name] = sizing.lead(course.settings, self._collectors, course.backlog)
@@ -154,15 +161,19 @@ class Coordinator:
                 self._run.folder.write_configuration(self._settings)
         teams = self._teams.setdefault(name, set())
         if key.team not in teams:
-            logger.info("Connected new brain: %s?team=%d", name, key.team)
+            logger.info("Connected new brain: %s?team=%d", one_line(name), key.team)
             teams.add(key.team)
-            if len(teams) == 2:
+            if self_play := self._courses[name].self_play:
+                self._run.league.join(key, self_play.ladder)
+            elif len(teams) == 2:
                 logger.warning("%r has several teams, which all share one policy.", name)
 
     def _reap(self, name: str, harvest: Harvest) -> None:
         course = self._courses[name]
         if harvest.entropy is not None:
             course.score.statistics.add(tags.ENTROPY, harvest.entropy)
+        if harvest.ghosts is not None:
+            course.receive_ghosts(harvest.ghosts)
         if harvest.rollout is None:
             return
         course.receive(harvest.rollout)
@@ -181,6 +192,11 @@ class Coordinator:
                 known.owes_parameters = True
                 known.owes_reset |= change.require_reset
             self._save(lambda course: course.save(with_model=False))
+
+    def _follow_league(self) -> None:
+        if self._run.league.advance({n: course.score.step for n, course in self._courses.items()}):
+            for known in self._knowledge.values():
+                known.owes_reset = True
 
     def _carry_on(self) -> bool:
         """Also asked between gradient steps, since one update can take many minutes."""

@@ -3,15 +3,18 @@
 import logging
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
 
+from tiltyard.backends.policy import Weights
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import initial_checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
+from tiltyard.curriculum.league import League
 from tiltyard.curriculum.lessons import Curriculum, Standing
+from tiltyard.experience.demonstrations import load_demonstrations
 from tiltyard.experience.rollout import Rollout
 from tiltyard.metrics import timers
 from tiltyard.metrics.reporter import Reporter
@@ -23,10 +26,12 @@ from tiltyard.runtime.learner_state import checkpoint_of, restore
 from tiltyard.runtime.placement import choose_placement
 from tiltyard.runtime.saver import Saver
 from tiltyard.runtime.scorekeeper import Scorekeeper, next_multiple
+from tiltyard.runtime.self_play import SelfPlay
 from tiltyard.runtime.sizing import require_memory
 from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.run import RunSettings
-from tiltyard.specs import BehaviorSpec
+from tiltyard.settings.section import local_path
+from tiltyard.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +44,7 @@ class Run:
     seed: int
     folder: RunFolder
     curriculum: Curriculum
+    league: League[Weights]
     reporter: Reporter
     timers: timers.Timers
     seat: Seat
@@ -56,7 +62,7 @@ class Course:
         self._name = name
         self._run = run
         self._inference = run.settings.checkpoint_settings.inference
-        self._has_noted_groups = False
+        self._has_noted_groups = settings.trainer_type is TrainerType.POCA
         require_trainable(name, spec, settings.network_settings)
         if not self._inference:
             require_memory(name, spec, settings, machines)
@@ -77,13 +83,28 @@ class Course:
         )
         if self._inference:  # its buffer is never used, and may not fit this machine
             settings = settings.replace(max_steps=0)
-        blueprint = Blueprint(name, spec, settings, placement, run.seed, step)
+        demonstrations = {
+            path: load_demonstrations(
+                local_path(path),
+                name,
+                spec,
+                settings.network_settings,
+                run.settings.env_settings.image_order,
+            )
+            for path in (() if self._inference else settings.demo_paths)
+        }
+        blueprint = Blueprint(name, spec, settings, placement, run.seed, step, demonstrations)
         learner = Learner(blueprint, run.seat, self.score.statistics, run.timers)
         self.leader = Leader(learner, run.followers)
         self._saver = Saver(store, self.leader)
         if checkpoint:
             restore(self.leader, checkpoint, resuming=own is not None)
         self.leader.enlist()
+        self.self_play = settings.self_play and SelfPlay(
+            settings.self_play, run.league, self.leader, step
+        )
+        if self.self_play and own:
+            self.self_play.resume(own)
         if own and not self._inference:
             self._saver.load_replay()
         self._next_checkpoint = next_multiple(step, settings.checkpoint_interval)
@@ -101,7 +122,9 @@ class Course:
 
     @property
     def standing(self) -> Standing:
-        return Standing(self.score.step, self.score.step / max(self.settings.max_steps, 1))
+        step = self.score.step
+        elo = self.self_play.elo if self.self_play else None
+        return Standing(step, step / max(self.settings.max_steps, 1), elo)
 
     def quota(self) -> int:
         """Steps until something is due."""
@@ -124,6 +147,11 @@ class Course:
         self._backlog.append(rollout)
         self.feed()
 
+    def receive_ghosts(self, trajectories: Array) -> None:
+        self.score.count_lengths(trajectories)
+        if self.self_play:
+            self.self_play.ladder.ghost_steps += int(trajectories["steps"].sum())
+
     def feed(self) -> None:
         """APPO's players may be several buffers ahead, yet each update takes just one."""
         while self._backlog:
@@ -142,6 +170,8 @@ class Course:
 
     def _absorb(self, rollout: Rollout) -> None:
         training = self.is_training
+        if self.self_play:
+            self.self_play.rate(rollout)
         self.score.count(rollout, training)
         episodes = rollout.episodes
         self._run.curriculum.record_returns(
@@ -152,7 +182,8 @@ class Course:
         if not self._has_noted_groups and rollout.trajectories["episode_group_reward"].any():
             self._has_noted_groups = True
             logger.warning(
-                "%r gets group rewards. %s adds them to each agent's own reward.",
+                "%r gets group rewards. %s adds them to each agent's own reward; trainer_type "
+                "poca is made for groups.",
                 self._name,
                 self.settings.trainer_type.upper(),
             )
@@ -173,6 +204,9 @@ class Course:
             return
         started, step = perf_counter(), self.score.step
         checkpoint = checkpoint_of(self.leader, step, self._run.curriculum.lessons)
+        if self.self_play:
+            state = checkpoint.state | {"league": self.self_play.state()}
+            checkpoint = replace(checkpoint, state=state, elo=self.self_play.elo)
         if with_model:
             self._next_checkpoint = next_multiple(step, self.settings.checkpoint_interval)
             self._saver.save_with_model(checkpoint, self.score.mean_reward, final)

@@ -1,24 +1,26 @@
 """The role that learns: it turns its share of one behaviour's rollouts into weights."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Algorithm, Setup
 from tiltyard.algorithms.appo import APPO
+from tiltyard.algorithms.poca import POCA
 from tiltyard.algorithms.ppo import PPO
 from tiltyard.algorithms.sac import SAC
 from tiltyard.backends.compute import Compute, Placement
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.peers import Peers
+from tiltyard.experience.rollout import Rollout
 from tiltyard.maths.normalizer import Normalizer
 from tiltyard.metrics import timers
 from tiltyard.metrics.statistics import Statistics
 from tiltyard.settings.behavior import BehaviorSettings
-from tiltyard.settings.hyperparameters import APPOSettings, PPOSettings, SACSettings
+from tiltyard.settings.hyperparameters import APPOSettings, POCASettings, SACSettings
 from tiltyard.specs import BehaviorSpec
 
 _SECONDS_BETWEEN_VOTES = 0.25
@@ -34,6 +36,7 @@ class Blueprint:
     placement: Placement
     seed: int
     first_step: int
+    demonstrations: Mapping[str, Rollout] = field(default_factory=dict)  # by demo_path
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Learner:
             random=np.random.default_rng(seeds),
             own_random=np.random.default_rng([*seeds, 1 + seat.peers.rank]),
             first_step=blueprint.first_step,
+            demonstrations=blueprint.demonstrations,
         )
         self.algorithm = _algorithm(self.setup)
         self._timers = clock
@@ -110,5 +114,6 @@ def _algorithm(setup: Setup) -> Algorithm:
     hyper = setup.settings.hyperparameters
     if isinstance(hyper, SACSettings):
         return SAC(setup, hyper)
-    assert isinstance(hyper, PPOSettings), "other trainers are refused with the settings"
+    if isinstance(hyper, POCASettings):
+        return POCA(setup)
     return (APPO if isinstance(hyper, APPOSettings) else PPO)(setup, hyper)

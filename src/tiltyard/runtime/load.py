@@ -54,8 +54,8 @@ def advise(load: Load, situation: Situation) -> str:
     env, has_spare_cores = situation.env, situation.idle_share * situation.cores >= 0.75
     # A scene's step runs on its collector, so one collector's scenes take turns.
     per_collector = env.environments / situation.collectors
-    game = min(load.game * per_collector, 1.0) if env.scene else load.game
-    collecting = load.acting + game if env.scene else load.acting
+    game = load.game if env.is_unity else min(load.game * per_collector, 1.0)
+    collecting = load.acting if env.is_unity else load.acting + game
     more_nodes = " Add nodes to the cluster." if situation.nodes > 1 else ""
     if load.learning >= max(game, load.acting):
         head = f"The learner is the bottleneck (busy {load.learning:.0%} of the time)."

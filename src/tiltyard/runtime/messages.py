@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from tiltyard.backends.policy import PolicyPlan, Weights
 from tiltyard.experience.rollout import Rollout
 from tiltyard.metrics.timers import Drained
-from tiltyard.settings.parameters import Sampler
-from tiltyard.specs import BehaviorKey, BehaviorSpec
+from tiltyard.settings.parameters import ParameterValue
+from tiltyard.specs import Array, BehaviorKey, BehaviorSpec
 from tiltyard.steps import GameStatistic
+
+GHOST = -1  # the version of weights that play for a team that does not learn
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Assignment:
     horizon: int
     open_limit: int  # steps that it may hold in open trajectories
     stride: int  # decisions between its reports
+    follows_groups: bool = False
+    with_mates: bool = False
 
 
 @dataclass(slots=True)
@@ -29,6 +33,7 @@ class Harvest:
     entropy: float | None  # the mean over its decisions
     decisions: int
     agents: int  # alive now
+    ghosts: Array | None = None  # the trajectories of teams that do not learn, without their rows
 
 
 @dataclass(slots=True)
@@ -49,7 +54,8 @@ class Report:
 class Orders:
     assignments: dict[str, Assignment] = field(default_factory=dict)
     weights: dict[str, Weights] = field(default_factory=dict)
+    lineups: dict[str, dict[int, Weights]] = field(default_factory=dict)  # those teams' weights
     quotas: dict[str, int] = field(default_factory=dict)  # closed steps worth a report at once
     leads: dict[str, int] = field(default_factory=dict)  # decisions allowed beyond the report
-    parameters: Mapping[str, Sampler] | None = None
+    parameters: Mapping[str, ParameterValue] | None = None
     reset: bool = False

@@ -11,6 +11,7 @@ from tiltyard.metrics import tags
 from tiltyard.metrics.reporter import Reporter
 from tiltyard.metrics.statistics import Statistics
 from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.specs import Array
 from tiltyard.steps import Aggregation
 
@@ -57,6 +58,10 @@ class Scorekeeper:
         self.step = end
         self._reporter.show_progress(self._name, end, self.mean_reward)
 
+    def count_lengths(self, trajectories: Array) -> None:
+        lengths = trajectories["episode_steps"][trajectories["ending"] != CUT]
+        self.statistics.add(tags.EPISODE_LENGTH, lengths - 1)  # as ML-Agents counts
+
     def _tally(self, trajectories: Array) -> None:
         ends = trajectories["ending"] != CUT
         if not ends.any():
@@ -64,7 +69,11 @@ class Scorekeeper:
         rewards, add = trajectories["episode_reward"][ends], self.statistics.add
         self._recent.extend(rewards.tolist())
         add(tags.CUMULATIVE_REWARD, rewards, Aggregation.HISTOGRAM)
-        add(tags.EPISODE_LENGTH, trajectories["episode_steps"][ends] - 1)  # as ML-Agents counts
+        self.count_lengths(trajectories)
+        if self._settings.trainer_type is TrainerType.POCA:
+            stayed = ends & ~trajectories["leaves_group"]
+            returns = trajectories["episode_group_reward"][stayed]
+            add(tags.GROUP_CUMULATIVE_REWARD, returns, Aggregation.HISTOGRAM)
         if extrinsic := self._settings.reward_signals.extrinsic:
             total = rewards + trajectories["episode_group_reward"][ends]
             add(tags.signal_reward("extrinsic"), total * extrinsic.strength)

@@ -4,7 +4,7 @@ import logging
 
 import psutil
 
-from tiltyard.algorithms.ppo import buffer_capacity
+from tiltyard.algorithms.on_policy import buffer_capacity
 from tiltyard.algorithms.sac import replay_capacity
 from tiltyard.backends.policy import PolicyPlan
 from tiltyard.errors import TrainingError
@@ -13,7 +13,7 @@ from tiltyard.experience.rows import row_type
 from tiltyard.runtime.machine import total_memory
 from tiltyard.runtime.messages import Assignment
 from tiltyard.settings.behavior import BehaviorSettings
-from tiltyard.settings.hyperparameters import APPOSettings, SACSettings
+from tiltyard.settings.hyperparameters import APPOSettings, POCASettings, SACSettings
 from tiltyard.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,15 @@ def open_limit(settings: BehaviorSettings) -> int:
 
 def assignment(policy: PolicyPlan, settings: BehaviorSettings, collectors: int) -> Assignment:
     limit = max(open_limit(settings) // collectors, 1)
-    return Assignment(policy, settings.time_horizon, limit, _stride(settings, collectors))
+    is_poca = isinstance(settings.hyperparameters, POCASettings)
+    return Assignment(
+        policy,
+        settings.time_horizon,
+        2 * limit if settings.self_play else limit,  # the opponents' steps are open too
+        _stride(settings, collectors),
+        follows_groups=is_poca or settings.self_play is not None,
+        with_mates=is_poca,
+    )
 
 
 def lead(settings: BehaviorSettings, collectors: int, backlog: int) -> int:
@@ -62,6 +70,8 @@ def require_memory(
     is_sac = isinstance(settings.hyperparameters, SACSettings)
     rows = (replay_capacity if is_sac else buffer_capacity)(settings) // machines
     row_bytes = Buffer.row_bytes(row_type(spec, settings.network_settings))
+    if isinstance(settings.hyperparameters, POCASettings):
+        row_bytes *= 2  # each is held again as its groupmates' context
     needed, total = rows * row_bytes, total_memory()
     peak = needed + min(open_limit(settings), settings.max_steps) * row_bytes
     facts = f"The buffer of {name!r} needs {needed / 1e9:,.1f} GB for {rows:,} steps"

@@ -100,6 +100,11 @@ class BehaviorSettings(Section):
         return self
 
     @property
+    def demo_paths(self) -> set[str]:
+        imitators = self.reward_signals.gail, self.behavioral_cloning
+        return {imitator.demo_path for imitator in imitators if imitator}
+
+    @property
     def overlaps(self) -> bool:
         """Whether the game plays on during an update."""
         return self.threaded or self.trainer_type is TrainerType.APPO

@@ -1,33 +1,42 @@
 """What a valid config may ask for that cannot be trained."""
 
+import os
 from collections.abc import Iterator
 
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.problems import printable
 from tiltyard.settings.run import RunSettings
+from tiltyard.settings.section import local_path
+
+_ATTENTION_HEADS = 4
 
 
 def require_supported(settings: RunSettings) -> None:
-    """Refuse by name, since training without a feature would only look like success."""
+    """Refuse before a game is started."""
     refusals = [
         f"{place}: {refusal}"
         for place, behavior in settings.behaviors_by_place.items()
-        for refusal in _refusals(behavior)
+        for refusal in _refusals(behavior, not settings.checkpoint_settings.inference)
     ]
     if refusals:
         raise SettingsError("\n  ".join(["This config cannot be trained:", *refusals]))
 
 
-def _refusals(behavior: BehaviorSettings) -> Iterator[str]:
-    if behavior.trainer_type is TrainerType.POCA:
-        yield "the trainer poca is not supported yet; use ppo or sac"
-    if behavior.self_play:
-        yield "self_play is not supported yet; remove that section"
-    if behavior.behavioral_cloning:
-        yield "behavioral_cloning is not supported yet; remove that section"
-    for name in behavior.reward_signals.in_use:
-        if name != "extrinsic":
-            yield f"the reward signal {name} is not supported yet; remove it from reward_signals"
+def _refusals(behavior: BehaviorSettings, reads_demonstrations: bool) -> Iterator[str]:
     if not behavior.reward_signals.in_use:
-        yield "there is no reward signal to learn from; add `extrinsic: {}` to reward_signals"
+        keys = "{strength: 0}" if behavior.behavioral_cloning else "{}"
+        yield f"there is no reward signal to learn from; add `extrinsic: {keys}` to reward_signals"
+    width = behavior.network_settings.widths[0]
+    if behavior.trainer_type is TrainerType.POCA and width % _ATTENTION_HEADS:
+        yield (
+            f"poca shares hidden_units ({width}) among {_ATTENTION_HEADS} attention heads; "
+            f"use {width + -width % _ATTENTION_HEADS}"
+        )
+    for path in sorted(behavior.demo_paths) if reads_demonstrations else ():
+        if not os.path.exists(local_path(path)):  # noqa: PTH110 (Path raises on a long name)
+            yield (
+                f"there is no demonstration at {printable(path)}; give demo_path a .demo file or "
+                "a folder of them, relative to the folder that you run the command in"
+            )

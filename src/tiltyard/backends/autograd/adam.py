@@ -5,12 +5,12 @@ import torch
 # The function, because making an Optimizer object imports the compiler, which takes seconds.
 from torch.optim.adam import adam
 
-from tiltyard.backends.models import Model
+from tiltyard.backends.models import Trainable
 from tiltyard.kernels.adam import BETAS, EPSILON
 
 
 class TorchAdam:
-    def __init__(self, model: Model, max_norm: float | None) -> None:
+    def __init__(self, model: Trainable, max_norm: float | None) -> None:
         self._model = model
         self._max_norm = max_norm
         self._skipped = torch.zeros((), device=model.device)

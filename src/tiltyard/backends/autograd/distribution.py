@@ -44,9 +44,13 @@ class Distribution:
     def negative_branch_entropies(self) -> list[Tensor]:
         return [(branch.exp() * branch).sum(1) for branch in self.branches]
 
+    def sample(self, noise: Tensor) -> Tensor:
+        """A differentiable action [N, A], before any squashing."""
+        return self._mean + self._log_sigma.exp() * noise
+
     def squashed_sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """A differentiable action [N, A], and its log-probability [N]."""
-        value = self._mean + self._log_sigma.exp() * noise
+        value = self.sample(noise)
         log_slope = 2 * (math.log(2) - value - functional.softplus(-2 * value))  # log(1 - tanh**2)
         return value.tanh(), (self._gaussian(noise) - log_slope).sum(1)
 

@@ -15,7 +15,7 @@ from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import SACModel, span_of
 from tiltyard.backends.seam import SACBatch, SACLosses, Sequences
 from tiltyard.maths.losses import coefficient_loss, soft_state_value, squared_error
-from tiltyard.networks.body import Encoded
+from tiltyard.networks.encoder import Encoded
 from tiltyard.networks.inputs import Inputs
 from tiltyard.networks.network import Network
 from tiltyard.specs import Array

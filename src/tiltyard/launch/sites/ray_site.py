@@ -38,7 +38,9 @@ class RaySite:
                 "Ray starts the players on its nodes, so it needs --env and takes no --attach. "
                 "To train in the Editor, leave out --ray-address."
             )
-        self._build = None if env.scene else str(local_path(env.env_path).expanduser().absolute())
+        self._build = (
+            str(local_path(env.env_path).expanduser().absolute()) if env.is_unity else None
+        )
         self._patience = env.timeout_wait
         ray_cluster.connect(address)
         try:
@@ -131,7 +133,7 @@ def _raise_own_failure(tasks: list[Any]) -> None:
 def _collector_count(env: EnvSettings, nodes: int, spare_cpus: int) -> int:
     if env.num_collectors != "auto":
         return min(env.num_collectors, env.num_envs)
-    wanted = env.num_envs if env.scene else max(nodes, env.num_envs // PLAYERS_PER_COLLECTOR)
+    wanted = max(nodes, env.num_envs // PLAYERS_PER_COLLECTOR) if env.is_unity else env.num_envs
     return max(min(wanted, env.num_envs, spare_cpus), 1)
 
 

@@ -1,0 +1,83 @@
+"""MA-POCA's gradient by autograd."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from tiltyard.backends.autograd.distribution import Distribution
+from tiltyard.backends.autograd.tensors import inputs_of, take_cores, tensor
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.models import POCAModel
+from tiltyard.backends.seam import Groups, POCALosses, PPOBatch
+from tiltyard.maths.losses import clipped_policy_loss, clipped_squared_error, squared_error
+from tiltyard.networks.group_critic import GroupInputs
+from tiltyard.specs import Array
+
+
+class TorchPOCA:
+    def __init__(self, model: POCAModel, lanes: Lanes) -> None:
+        self._model = model
+        self._lanes = lanes
+        self._actor_parameters = list(model.actor.parameters())
+        self._critic_parameters = list(model.critic.parameters())
+        self._losses = torch.zeros(len(POCALosses._fields), device=model.device)
+
+    def estimates(self, groups: Groups) -> tuple[Array, Array | None]:
+        """[N, 2, signals]: each row's value and baseline. Also the memory after each sequence."""
+        take_cores(self._lanes.cores)
+        with torch.inference_mode():
+            estimates, memory = self._model.critic(self._inputs(groups))
+        return estimates.transpose(0, 1).cpu().numpy(), (
+            None if memory is None else memory.cpu().numpy()
+        )
+
+    def gradient(
+        self, batch: PPOBatch, groups: Groups, old_baselines: Array, epsilon: float, beta: float
+    ) -> None:
+        model = self._model
+        tasks = [
+            partial(self._learn_estimates, groups, batch.returns, old_baselines, epsilon),
+            partial(self._learn_policy, batch, epsilon, beta),
+        ]
+        work = len(batch.returns) * len(model.flat.values) if model.device.type == "cpu" else 0
+        critic_losses, policy_loss = self._lanes.run(tasks, work)
+        self._losses += torch.cat([policy_loss, critic_losses])
+
+    def take_losses(self) -> POCALosses:
+        losses = POCALosses(*self._losses.tolist())
+        self._losses.zero_()
+        return losses
+
+    def _learn_policy(self, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
+        take_cores(self._lanes.cores // 2)
+        actor, device = self._model.actor, self._model.device
+        head, _ = actor(inputs_of(batch.sequences, device))
+        policy = Distribution(actor, head, tensor(batch.allowed, device))
+        loss = clipped_policy_loss(
+            policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
+            tensor(batch.log_prob, device),
+            tensor(batch.advantage, device),
+            epsilon,
+        )
+        self._model.flat.write_gradient(loss - beta * policy.mean_entropy(), self._actor_parameters)
+        return loss.detach().abs()[None]
+
+    def _learn_estimates(
+        self, groups: Groups, returns: Array, old_baselines: Array, epsilon: float
+    ) -> Tensor:
+        take_cores(self._lanes.cores // 2)
+        model = self._model
+        (values, baselines), _ = model.critic(self._inputs(groups))
+        target, old = tensor(returns, model.device), tensor(old_baselines, model.device)
+        # ML-Agents clips the baseline alone, and its configs are tuned for that.
+        value_loss = squared_error(values, target)
+        baseline_loss = clipped_squared_error(baselines, old, target, epsilon)
+        model.flat.write_gradient(0.5 * value_loss + 0.25 * baseline_loss, self._critic_parameters)
+        return torch.stack([value_loss, baseline_loss]).detach()
+
+    def _inputs(self, groups: Groups) -> GroupInputs:
+        device = self._model.device
+        observations, memory, lengths = inputs_of(groups.sequences, device)
+        actions, mates = tensor(groups.mate_actions, device), tensor(groups.mates, device)
+        return GroupInputs(observations, actions, mates, memory, lengths)

@@ -1,0 +1,1 @@
+"""Rewards that a model gives: curiosity, random network distillation and imitation."""

@@ -1,0 +1,37 @@
+"""One learner on scripted experience, with no game and no files."""
+
+from tests.support.experience import SPEC
+from tiltyard.backends.compute import Placement
+from tiltyard.backends.lanes import Lanes
+from tiltyard.backends.peers import Alone
+from tiltyard.metrics.statistics import Statistics
+from tiltyard.metrics.timers import Timers
+from tiltyard.runtime.learner import Blueprint, Learner, Seat
+from tiltyard.settings.behavior import BehaviorSettings
+
+
+def build(trainer, hyper, first_step=0, memory=None, expert=None, spec=SPEC, peers=None, **keys):
+    """`expert` is the rollout that the demo_path "expert" stands for."""
+    settings = BehaviorSettings(
+        trainer_type=trainer,
+        hyperparameters=hyper,
+        network_settings={"hidden_units": 16, "memory": memory},
+        **keys,
+    )
+    placement = Placement(is_dense=all(len(sensor.shape) == 1 for sensor in spec.observations))
+    blueprint = Blueprint("B", spec, settings, placement, 0, first_step, {"expert": expert})
+    learner = Learner(blueprint, Seat(peers or Alone(), Lanes(1)), Statistics(), Timers())
+    return learner.algorithm, learner.setup
+
+
+def give(algorithm, rollout):
+    algorithm.count(rollout)
+    algorithm.absorb(rollout)
+
+
+def gradient_steps(algorithm, step):
+    return len(list(algorithm.update(step))) - 1
+
+
+def reported(setup):
+    return {tag: tally.mean for tag, tally in setup.statistics.drain().items()}
