@@ -110,3 +110,18 @@ def test_samples_follow_the_head_and_the_mask():
     assert chosen.sent[:, 1].max() == 1
     assert chosen.continuous[:, 1].mean() == pytest.approx(9, abs=0.05)  # stored unclipped
     assert np.bincount(chosen.discrete[:, 0]) / 20000 == pytest.approx([0.25, 0, 0.75], abs=0.015)
+
+
+def test_new_weights_replace_those_generated_for_a_goal():
+    sensors = (*MIXED.observations, ObservationSpec("goal", (2,), is_goal=True))
+    spec, settings = BehaviorSpec(sensors, ActionSpec(2)), NetworkSettings(deterministic=True)
+    old, new = (PPOModel(spec, settings, 1, True, seeded(seed), CPU) for seed in (0, 1))
+    normalizer = Normalizer(sensors, False)
+    question = (random_observations(sensors, 4, np.random.default_rng(0)), np.ones((4, 0), bool))
+    policy = policy_of(old, normalizer)
+    policy.act(*question, None)
+
+    policy.load(Weights(1, new.actor_weights(), normalizer.state()))
+
+    expected = policy_of(new, normalizer).act(*question, None).continuous
+    np.testing.assert_array_equal(policy.act(*question, None).continuous, expected)

@@ -25,6 +25,32 @@ def test_weights_are_generated_once_for_each_distinct_goal():
     assert not torch.allclose(outputs[0], outputs[1])
 
 
+def test_an_actor_generates_weights_only_for_goals_that_it_does_not_remember():
+    layer = HyperLayer(3, 4, goal_width=2, generator=seeded()).requires_grad_(False)
+    layer.remember_afresh()
+    generated = []
+    hook = layer.second.register_forward_hook(lambda *call: generated.append(len(call[2])))
+    values, goals = torch.ones(2, 3), torch.eye(2)
+
+    outputs = [layer(values, goals[rows]) for rows in ([0, 0], [1, 0], [0, 1], [1, 1])]
+    hook.remove()
+
+    assert generated == [1, 2]
+    assert_close(torch.cat(outputs), plainly(layer, values, goals)[[0, 0, 1, 0, 0, 1, 1, 1]])
+
+
+def test_goals_that_never_repeat_are_not_hoarded():
+    layer = HyperLayer(3, 4, goal_width=1, generator=seeded()).requires_grad_(False)
+    layer.remember_afresh()
+    generated = []
+    layer.second.register_forward_hook(lambda *_: generated.append(1))
+
+    for goal in [*range(100), 0]:
+        layer(torch.ones(1, 3), torch.tensor([[goal / 100]]))
+
+    assert len(generated) == 101
+
+
 def plainly(layer, values, goals):
     code = layer_norm(silu(layer.second(silu(layer.first(goals)))))
     matrices = layer.last(code).view(-1, layer.inputs, layer.outputs)
@@ -65,7 +91,7 @@ def test_outputs_and_the_flat_gradient_equal_the_plain_formulas(
 def test_a_penalty_on_the_slope_has_the_plain_formulas_gradient():
     layer = HyperLayer(3, 4, 2, seeded())
     flat = FlatParameters([layer])
-    values, goals = torch.randn(2, 3, generator=seeded()), torch.eye(2).requires_grad_()
+    values, goals = torch.randn(3, 3, generator=seeded()), torch.eye(2)[[0, 1, 0]].requires_grad_()
 
     def penalty(apply):
         (slope,) = torch.autograd.grad(apply(values, goals).sin().sum(), goals, create_graph=True)

@@ -67,6 +67,18 @@ def test_kernels_give_the_outputs_and_gradients_of_torchs_layers(
         assert_close(ours, theirs.float(), rtol=1e-3, atol=1e-4 * float(theirs.abs().max()))
 
 
+def test_images_shared_among_threads_give_the_outputs_and_gradients_of_one(monkeypatch):
+    encoder = ImageEncoder((3, 84, 84), VisualEncoder.NATURE_CNN, 4, seeded())
+    images = torch.randint(256, (10, 3, 84, 84), generator=seeded(), dtype=torch.uint8)
+
+    def differentiate(threads):
+        monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+        outputs = encoder(images)
+        return outputs, *torch.autograd.grad(outputs.square().sum(), list(encoder.parameters()))
+
+    assert_close(differentiate(3), differentiate(1))
+
+
 def test_images_that_require_a_gradient_can_be_differentiated_twice():
     encoder = ImageEncoder((3, 20, 20), VisualEncoder.SIMPLE, 4, seeded())
     images = torch.rand(2, 3, 20, 20, generator=seeded(), requires_grad=True)

@@ -31,6 +31,7 @@ class LeakyConvolution:
         down, image = width * across, self._channels * height * width
         rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
         self._output_shape = (rows, columns, _whole_vectors(outputs))
+        self.multiply_adds = rows * columns * outputs * channels * size * size  # for one image
         self._block = math.ceil(_BLOCK_PATCHES / (rows * columns))
         self._patches = _offsets(
             (self._block, image), (rows, stride * down), (columns, stride * across)

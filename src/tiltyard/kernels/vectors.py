@@ -4,6 +4,7 @@ Numba vectorises only innermost loops, and so cannot keep a tile of sums in regi
 Arrays are contiguous float32, and indices count through them unchecked, whatever their shape.
 """
 
+# mypy: disable-error-code="import-untyped, misc, untyped-decorator"
 from typing import Any
 
 from llvmlite import ir

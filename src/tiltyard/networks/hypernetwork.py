@@ -1,16 +1,20 @@
 """A linear layer whose weights are generated from the goal."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from tiltyard.kernels.wide import FEW_ROWS
 from tiltyard.networks.flat import array_of
 from tiltyard.networks.layers import kaiming_linear, layer_norm, uniform_linear
 from tiltyard.networks.wide import apply_wide
 from tiltyard.specs import Array
+
+_MOST_REMEMBERED = 32
 
 
 class HyperLayer(nn.Module):
@@ -24,21 +28,38 @@ class HyperLayer(nn.Module):
         size = inputs * outputs
         self.last = uniform_linear(outputs, size, 1 / math.sqrt(size), generator)
         self.bias = nn.Parameter(torch.zeros(outputs))
+        self._remembered: dict[bytes, Tensor] | None = None
+
+    def remember_afresh(self) -> None:
+        """Keep each goal's W from now on. Only for acting: call it whenever the weights change."""
+        self._remembered = {}
 
     def forward(self, values: Tensor, goals: Tensor) -> Tensor:
-        if not values.is_cpu:  # finding the equal goals would make a GPU wait
+        # Finding the equal goals would make a GPU wait, and give one row the gradient of them all.
+        if not values.is_cpu or goals.requires_grad:
             return self._row_by_row(values, goals)
         example, group, sizes = _group_equal_rows(goals)
-        if len(example) == len(goals):
+        if len(example) == len(goals) > FEW_ROWS:
             return self._row_by_row(values, goals)
         order = torch.as_tensor(np.argsort(group, kind="stable"))
-        matrices = self._matrices(goals[torch.as_tensor(example)]).unbind()
+        matrices = self._recall(goals[torch.as_tensor(example)])
         blocks = values.index_select(0, order).split_with_sizes(sizes.tolist())
         products = torch.cat([x @ matrix for x, matrix in zip(blocks, matrices, strict=True)])
         return products.index_select(0, order.argsort()) + self.bias
 
     def _row_by_row(self, values: Tensor, goals: Tensor) -> Tensor:
         return torch.bmm(values[:, None], self._matrices(goals))[:, 0] + self.bias
+
+    def _recall(self, goals: Tensor) -> Sequence[Tensor]:
+        known = self._remembered
+        if known is None or len(goals) > FEW_ROWS:
+            return self._matrices(goals).unbind()
+        keys = [goal.tobytes() for goal in array_of(goals)]
+        if not all(key in known for key in keys):
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known.update(zip(keys, self._matrices(goals), strict=True))
+        return [known[key] for key in keys]
 
     def _matrices(self, goals: Tensor) -> Tensor:
         code = layer_norm(functional.silu(self.second(functional.silu(self.first(goals)))))

@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from tiltyard.kernels.convolution import LEAK, LeakyConvolution
-from tiltyard.networks.flat import array_of
+from tiltyard.networks.convolutions import convolve
 from tiltyard.networks.layers import Convolution, kaiming_linear
 from tiltyard.networks.wide import apply_wide
 from tiltyard.settings.network import VisualEncoder
-from tiltyard.specs import Array
 
 SMALLEST_SIDE: Mapping[VisualEncoder, int] = {
     VisualEncoder.SIMPLE: 20,
@@ -88,15 +84,13 @@ class ImageEncoder(nn.Module):
         return encoded
 
     def _maps(self, images: Tensor) -> Tensor:
-        maps: Tensor
         if self._suits_kernels(images):
-            maps = _Convolutions.apply(self._kernels, images, *self.stages.parameters())  # type: ignore[no-untyped-call]
-            return maps
+            return convolve(self._kernels, images, list(self.stages.parameters()))
         if self.channels_last:
             images = images.contiguous(memory_format=torch.channels_last)
         if images.dtype == torch.uint8:
             images = images.float().mul_(1 / 255)
-        maps = self.stages(images)
+        maps: Tensor = self.stages(images)
         return maps
 
     def _suits_kernels(self, images: Tensor) -> bool:
@@ -107,35 +101,6 @@ class ImageEncoder(nn.Module):
             and images.dtype in (torch.uint8, torch.float32)
             and images.shape[1:] == self._shape  # kernels check no bounds
         )
-
-
-class _Convolutions(torch.autograd.Function):
-    """All of an encoder's layers at once. The parameters are each one's weight, then its bias."""
-
-    @staticmethod
-    def forward(
-        context: Any, layers: list[LeakyConvolution], images: Tensor, *parameters: Tensor
-    ) -> Tensor:
-        arrays = [array_of(parameter) for parameter in parameters]
-        maps = [array_of(images)]
-        for layer, weight, bias in zip(layers, arrays[::2], arrays[1::2], strict=True):
-            maps.append(layer.forward(maps[-1], weight, bias))
-        context.layers, context.maps, context.weights = layers, maps, arrays[::2]
-        return torch.from_numpy(maps[-1][..., : len(bias)].transpose(0, 3, 1, 2).copy())
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        maps = context.maps
-        delta = np.zeros_like(maps[-1])
-        delta[..., : gradient.shape[1]] = gradient.numpy().transpose(0, 2, 3, 1)
-        gradients: list[Array] = []
-        for depth in reversed(range(len(context.layers))):
-            layer, weight = context.layers[depth], context.weights[depth]
-            gradients[:0] = layer.backward(maps[depth], weight, maps[depth + 1], delta)
-            if depth:
-                delta = layer.input_gradient(maps[depth], weight, delta)
-        return None, None, *map(torch.from_numpy, gradients)
 
 
 def _shrink(sides: list[int], kernel: int, stride: int) -> list[int]:

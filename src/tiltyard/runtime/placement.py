@@ -24,6 +24,7 @@ from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import Backend, TorchSettings
 from tiltyard.settings.hyperparameters import SACSettings
 from tiltyard.settings.network import VisualEncoder
+from tiltyard.settings.rewards import RewardSignal, RewardSignals
 from tiltyard.specs import BehaviorSpec, ObservationKind
 
 _DENSE_WORK_FOR_A_GPU = 10**8  # weights x batch_size: about 10 ms of a CPU core
@@ -99,7 +100,12 @@ def _measure(blueprint: Blueprint, lanes: Lanes) -> tuple[float, float]:
     else:
         hyper = hyper.replace(num_epoch=rounds)
     hyper = hyper.replace(buffer_size=hyper.batch_size)
-    blueprint = replace(blueprint, settings=settings.replace(hyperparameters=hyper))
+    settings = settings.replace(  # the made-up learner has no demonstrations
+        hyperparameters=hyper,
+        behavioral_cloning=None,
+        reward_signals=RewardSignals(extrinsic=RewardSignal()),
+    )
+    blueprint = replace(blueprint, settings=settings)
     learner = Learner(blueprint, Seat(Alone(), lanes), Statistics(), Timers())
     algorithm, setup = learner.algorithm, learner.setup
     rollout = _made_up_rollout(blueprint, max(hyper.batch_size, _ACTING_ROWS))

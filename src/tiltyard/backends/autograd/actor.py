@@ -22,6 +22,8 @@ class TorchActor:
 
     def load(self, weights: Array) -> None:
         self._weights.copy_(torch.from_numpy(weights))
+        if hyper := self._actor.body.hyper:
+            hyper.remember_afresh()
 
     def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
         # The other cores belong to the players while they step.

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,8 +34,16 @@ class TorchPPO:
         self._losses = torch.zeros(len(PPOLosses._fields), device=model.device)
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
-        take_cores(self._lanes.cores // 2)
-        return evaluate(self._model.critic, sequences, self._model.device)
+        rows = len(sequences.observations[0])
+        work = rows // 2 * self._row_work
+        if sequences.memory is not None or self._lanes.count_for(work) == 1:
+            return self._values(sequences)
+        halves = [
+            Sequences([values[half] for values in sequences.observations])
+            for half in (slice(rows // 2), slice(rows // 2, rows))
+        ]
+        parts = self._lanes.run([partial(self._values, half) for half in halves], work)
+        return np.concatenate([values for values, _ in parts]), None
 
     def head(self, sequences: Sequences) -> Array:
         return evaluate(self._model.actor, sequences, self._model.device)[0]
@@ -61,6 +70,10 @@ class TorchPPO:
         losses = PPOLosses(*self._losses.tolist())
         self._losses.zero_()
         return losses
+
+    def _values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        take_cores(self._lanes.cores // 2)
+        return evaluate(self._model.critic, sequences, self._model.device)
 
     def _learn_policy(self, inputs: Inputs, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
         take_cores(self._lanes.cores // 2)
