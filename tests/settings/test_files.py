@@ -149,6 +149,7 @@ REFUSED = {
     "(?s)line 3: not valid YAML.*colon and a space": "env_settings:\n  seed: 1\n  attach:2\n\na: 1",
     "(?s)line 1: not valid YAML.*Close the quote": "debug: 'yes\nbehaviors: {}\n",
     "Remove the ``` lines": f"```yaml\n{CLEAN}```",
+    "not with //": '{\n// note\n"debug": true,\n"behaviors": {}\n}',
     "does not belong in a text file": b"PK\x03\x04\x00\x08",
     "larger than 1 MiB": "#" * (2**20 + 1),
     "limit of 32 levels": "a: " + "[" * 5000,

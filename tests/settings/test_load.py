@@ -171,3 +171,22 @@ def test_what_cannot_be_trained_is_refused_by_name(config, keys, named):
 
     with pytest.raises(SettingsError, match=named):
         require_supported(settings)
+
+
+def test_odd_values_that_mlagents_trains_with_only_warn(caplog):
+    settings = load(
+        "default_settings:\n"
+        "  self_play: {swap_steps: 0}\n"
+        "  network_settings: {activation: leaky_relu, num_layers: -1}\n"
+        "environment_parameters: {mass: {curriculum: [{name: null, value: 1}]}}"
+    )
+
+    behavior = settings.default_settings
+    network = behavior.network_settings
+    assert (behavior.self_play.swap_steps, network.activation, network.num_layers) == (
+        1,
+        "swish",
+        0,
+    )
+    assert settings.environment_parameters["mass"].curriculum[0].name == "Lesson0"
+    assert len(caplog.messages) == 3

@@ -161,5 +161,8 @@ def _explain_syntax(error: yaml.MarkedYAMLError, text: str, path: Path) -> str:
         (cure for symptom, cure in _SYNTAX_CURES.items() if symptom in problem),
         "Line this key up with the others of its section.",
     )
-    quoted = printable(text.split("\n")[index].strip())
+    lines = [line.strip() for line in text.split("\n")]
+    if any(line.startswith("//") for line in lines):
+        cure = "Start a comment with #, not with //."
+    quoted = printable(lines[index])
     return f"{path}, line {index + 1}: not valid YAML ({problem}):\n    {quoted}\n{cure}"

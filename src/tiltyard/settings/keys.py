@@ -28,11 +28,11 @@ from tiltyard.settings.section import Section
 
 TOP = "the top level"
 BEHAVIOR = "a behaviour"
-_PARAMETER = "an environment parameter"
-_LESSON = "a lesson"
+PARAMETER = "an environment parameter"
+LESSON = "a lesson"
 
 # Where two sections share a key, a misplaced one is taken to belong to the first.
-_SECTIONS: dict[str, tuple[type[Section], ...]] = {
+SECTIONS: dict[str, tuple[type[Section], ...]] = {
     TOP: (RunSettings,),
     BEHAVIOR: (BehaviorSettings,),
     "hyperparameters": tuple(HYPERPARAMETERS.values()),
@@ -50,8 +50,8 @@ _SECTIONS: dict[str, tuple[type[Section], ...]] = {
     "checkpoint_settings": (CheckpointSettings,),
     "torch_settings": (TorchSettings,),
     "distributed_settings": (DistributedSettings,),
-    _PARAMETER: (ParameterSettings, WrittenSampler, RawFile),
-    _LESSON: (Lesson,),
+    PARAMETER: (ParameterSettings, WrittenSampler, RawFile),
+    LESSON: (Lesson,),
     "completion_criteria": (CompletionCriteria,),
     "value": (WrittenSampler, RawFile),
     "sampler_parameters": tuple(SAMPLERS.values()),
@@ -59,11 +59,11 @@ _SECTIONS: dict[str, tuple[type[Section], ...]] = {
 
 KEYS = {
     section: list(dict.fromkeys(key for model in models for key in model.model_fields))
-    for section, models in _SECTIONS.items()
+    for section, models in SECTIONS.items()
 }
 SWITCHES = {
     (section, key)
-    for section, models in _SECTIONS.items()
+    for section, models in SECTIONS.items()
     for model in models
     for key, field in model.model_fields.items()
     if field.annotation is bool
@@ -87,9 +87,9 @@ def section_at(path: KeyPath) -> str | None:
         case ("default_settings",) | ("behaviors", _):
             return BEHAVIOR
         case ("environment_parameters", _):
-            return _PARAMETER
+            return PARAMETER
         case (*_, "curriculum", int()):
-            return _LESSON
+            return LESSON
         case (*_, str(name)) if name in KEYS:
             return name
     return None

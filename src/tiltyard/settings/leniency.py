@@ -5,18 +5,26 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from tiltyard.settings.keys import BEHAVIOR, KEYS, SWITCHES, cure_for_unknown, section_at
+from tiltyard.settings.keys import BEHAVIOR, KEYS, LESSON, SWITCHES, cure_for_unknown, section_at
+from tiltyard.settings.network import Activation
 from tiltyard.settings.parameters import WrittenSampler
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import shown
 
-_IGNORE_UNKNOWN_KEYS = {
+IGNORE_UNKNOWN_KEYS = {
     "network_settings",
     "memory",
     "self_play",
     "behavioral_cloning",
     "completion_criteria",
     "torch_settings",
+}
+# ML-Agents trains with lower numbers, to the effect of these.
+_FLOORS = {
+    ("self_play", "save_steps"): 1,
+    ("self_play", "swap_steps"): 1,
+    ("network_settings", "num_layers"): 0,
+    ("completion_criteria", "min_lesson_length"): 0,
 }
 _SAMPLER_KEYS = set(WrittenSampler.model_fields)
 _BOOL = TypeAdapter(bool)
@@ -31,7 +39,7 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
     section = section_at(path)
     is_sampler = written.keys() >= _SAMPLER_KEYS and "curriculum" not in written
     known = [*_SAMPLER_KEYS, "resampling_interval"] if is_sampler else KEYS.get(section or "", [])
-    lenient = is_sampler or section in _IGNORE_UNKNOWN_KEYS
+    lenient = is_sampler or section in IGNORE_UNKNOWN_KEYS
     kept = {}
     for name, value in written.items():
         key = str(name)
@@ -40,11 +48,24 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
             report.warn(here, "obsolete, so it is ignored; remove it")
         elif lenient and key not in known:
             report.warn(here, f"unknown key, so it is ignored; {cure_for_unknown(here)}")
+        elif (section, key) == ("network_settings", "activation") and not _is_activation(value):
+            # ML-Agents has no such key, so files that work there name any function.
+            choices = ", ".join(Activation)
+            report.warn(here, f"{shown(value)} is not one of {choices}, so it is ignored")
+        elif isinstance(value, int) and value < _FLOORS.get((section or "", key), value):
+            kept[key] = _FLOORS[section or "", key]
+            report.warn(here, f"{value} counts as {kept[key]}")
+        elif (section, key) == (LESSON, "name") and value is None:
+            kept[key] = f"Lesson{path[-1]}"
         elif (section, key) in SWITCHES:
             kept[key] = read_switch(value, report, here)
         else:
             kept[key] = forgive(value, report, here)
     return kept
+
+
+def _is_activation(value: Any) -> bool:
+    return str(value).strip().lower() in list(Activation)
 
 
 def read_switch(value: Any, report: Report, path: KeyPath) -> bool:

@@ -167,6 +167,7 @@ def _first_lesson(settings: RunSettings, report: Report) -> RunSettings:
     parameters = (settings.environment_parameters or {}).values()
     if checkpoints.lesson and all(len(parameter.curriculum) == 1 for parameter in parameters):
         report.warn(path, "ignored, because there is no curriculum")
-    if checkpoints.resume and path not in report.flags:  # the file's is where the run began
+    # The file's lesson is where the run began, and must not undo its progress.
+    if checkpoints.resume and checkpoints.lesson is not None and path not in report.flags:
         return settings.replace(checkpoint_settings=checkpoints.replace(lesson=None))
     return settings

@@ -39,11 +39,17 @@ class CheckpointSettings(Section):
 
 
 class RunSettings(Section):
-    default_settings: BehaviorSettings | None = None
-    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
+    default_settings: BehaviorSettings | None = Field(
+        default=None, description="The keys that every behaviour starts from, listed or not."
+    )
+    behaviors: dict[str, BehaviorSettings] = Field(
+        default_factory=dict, description="Each behaviour's keys, by its Behavior Name in Unity."
+    )
     env_settings: EnvSettings = EnvSettings()
     engine_settings: EngineSettings = EngineSettings()
-    environment_parameters: dict[str, ParameterSettings] | None = None
+    environment_parameters: dict[str, ParameterSettings] | None = Field(
+        default=None, description="By name: a number, a sampler, a file or a curriculum."
+    )
     checkpoint_settings: CheckpointSettings = CheckpointSettings()
     torch_settings: TorchSettings = TorchSettings()
     distributed_settings: DistributedSettings = DistributedSettings()

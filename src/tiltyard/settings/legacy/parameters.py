@@ -214,7 +214,8 @@ def _todays_sampler(keys: dict[str, Any], path: KeyPath, report: Report) -> dict
 def _keys(written: Any, path: KeyPath, report: Report) -> dict[str, Any]:
     if isinstance(written, Mapping):
         return {str(key): value for key, value in written.items()}
-    report.reject(path, needs_keys(written))
+    is_empty_file = written is None and not path
+    report.reject(path, "it is empty; name another file" if is_empty_file else needs_keys(written))
     return {}
 
 
