@@ -1,6 +1,7 @@
 """Acting from a checkpoint. It may hold an encoder that ONNX cannot express, so torch runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,8 @@ class CheckpointNetwork:
         self, observations: Sequence[Array], allowed: Array, memory: Array
     ) -> tuple[Actions, Array]:
         inputs = Sequences(self._normalizer.apply(observations), memory if memory.size else None)
-        head, remembered = evaluate(self._actor, inputs, torch.device("cpu"))
+        with _one_thread():
+            head, remembered = evaluate(self._actor, inputs, torch.device("cpu"))
         logits = head[:, head.shape[1] - self.actions.choices :]
         discrete = choose(logits, allowed, self.actions, self._random)
         return Actions(
@@ -50,3 +52,14 @@ class CheckpointNetwork:
             noise = self._random.standard_normal(action.shape, np.float32)
             action = action + noise * np.exp(log_sigma)
         return np.tanh(action) if squashed else action.clip(-ACTION_CLIP, ACTION_CLIP) / ACTION_CLIP
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Idle threads would spin on the cores that players need. The caller keeps its own setting."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,6 +1,7 @@
 """Which files a path to a model stands for."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tiltyard.checkpoints import layout
@@ -57,13 +58,14 @@ def _behavior_of(file: Path) -> str:
 
 
 def _latest(directory: Path) -> Path | None:
-    """A checkpoint comes first, since a run that was killed has an older final model, or none."""
+    """Our checkpoint comes first, since a run that was killed has an older final model, or none.
+
+    One of mlagents-learn does not describe its sensors, so there the ONNX file is safer.
+    """
     for checkpoint in (directory / layout.LATEST, directory / layout.PREVIOUS):
-        try:
-            read_sealed(checkpoint)
-        except CheckpointError:  # missing, damaged, or another trainer's
-            continue
-        return checkpoint
+        with suppress(CheckpointError):  # it is missing or damaged
+            if read_sealed(checkpoint)[1].saved_at:  # which is 0 for mlagents-learn
+                return checkpoint
     if layout.final_model(directory).is_file():
         return layout.final_model(directory)
     steps = (file.stem.removeprefix(f"{directory.name}-") for file in directory.glob("*.onnx"))

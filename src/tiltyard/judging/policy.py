@@ -75,7 +75,7 @@ def load_policy(
     if source.is_file() or (behavior is None and len(models) == 1):
         file: Path | None = next(iter(models.values()))
     else:
-        file = None if behavior is None else by_behavior(models, behavior)
+        file = None if behavior is None else by_behavior(models, behavior.partition("?team=")[0])
     if file is None:
         raise CheckpointError(
             f"{source} has the behaviours {', '.join(map(repr, models))}"
