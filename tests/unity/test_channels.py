@@ -64,6 +64,7 @@ def test_each_kind_of_parameter_has_its_layout():
         (lambda: OutgoingMessage().write_string("größe"), "ASCII"),
         (lambda: RawBytesChannel("arenas"), "not a UUID"),
         (lambda: EngineConfigurationChannel().set_configuration_parameters(width=9), "Give both"),
+        (lambda: EngineConfigurationChannel().set_configuration_parameters(9.5, 9), "whole"),
         (
             lambda: EnvironmentParametersChannel().set_uniform_sampler_parameters("a", 2, 1, 0),
             "'a': the minimum 2 is above",

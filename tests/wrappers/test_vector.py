@@ -14,6 +14,7 @@ def test_an_ending_gives_the_final_observation_beside_the_next_episodes_first(ga
     for _ in range(10):
         observations, rewards, terminated, truncated, info = env.step([[0.25], [0.5], [1]])
 
+    assert env.spec.nondeterministic
     assert rewards.tolist() == [0.25, 0.5, 1]
     assert (terminated.any(), truncated.all()) == (False, True)
     assert observations[:, 1].tolist() == [0, 0, 0]

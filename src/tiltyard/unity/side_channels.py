@@ -46,16 +46,16 @@ def engine_messages(
     capture_frame_rate: int | None,
 ) -> list[bytes]:
     """One for each setting that is given. It starts with the setting's place in this list."""
-    settings = (
-        ("<iii", width, height),
-        ("<ii", quality_level),
-        ("<if", time_scale),
-        ("<ii", target_frame_rate),
-        ("<ii", capture_frame_rate),
+    settings: tuple[tuple[str, list[float | None]], ...] = (
+        ("<iii", [width, height]),
+        ("<ii", [quality_level]),
+        ("<if", [time_scale]),
+        ("<ii", [target_frame_rate]),
+        ("<ii", [capture_frame_rate]),
     )
     return [
         struct.pack(layout, kind, *values)
-        for kind, (layout, *values) in enumerate(settings)
+        for kind, (layout, values) in enumerate(settings)
         if None not in values
     ]
 

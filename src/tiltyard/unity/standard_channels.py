@@ -1,5 +1,6 @@
 """The channels that Unity's package brings, under their names in `mlagents_envs`."""
 
+import struct
 from collections.abc import Sequence
 from uuid import UUID
 
@@ -33,9 +34,14 @@ class EngineConfigurationChannel(SideChannel):
                 f"Unity sets the window's size as a whole, but width is {width} and height is "
                 f"{height}. Give both."
             )
-        self.message_queue += side_channels.engine_messages(
-            width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
-        )
+        values = width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
+        try:
+            self.message_queue += side_channels.engine_messages(*values)
+        except (struct.error, OverflowError):
+            raise SettingsError(
+                f"Unity cannot take the engine settings {values}. Give a number for time_scale, "
+                "and 32-bit whole numbers for the others."
+            ) from None
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         """Unity sends nothing on this channel."""

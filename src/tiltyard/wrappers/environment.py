@@ -44,6 +44,7 @@ class Environment:
         log_dir: str | PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
+        seed = None if seed is None else int(seed)  # it may be numpy's
         options = {"env_path": env, "env_args": env_args, "seed": seed, **settings}
         self._settings, self._engine = read_options(options)
         self._seed = self._settings.seed if self._settings.seed >= 0 else secrets.randbelow(2**31)

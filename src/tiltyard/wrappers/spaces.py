@@ -57,7 +57,7 @@ class Controls:
         self._offered = (
             ActionSpec(spec.continuous, (math.prod(spec.branches),)) if self._is_flat else spec
         )
-        sizes = self._offered.branches
+        sizes = list(self._offered.branches)
         parts: list[spaces.Space[Any]] = []
         if spec.continuous:
             parts.append(spaces.Box(-1, 1, (spec.continuous,), np.float32))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -13,6 +14,7 @@ from tiltyard.steps import Actions
 from tiltyard.unity.channels import SideChannel
 from tiltyard.wrappers.choosing import first_decisions
 from tiltyard.wrappers.environment import Environment, Game
+from tiltyard.wrappers.options import read_options
 from tiltyard.wrappers.records import BehaviorStep
 from tiltyard.wrappers.seats import Seats
 from tiltyard.wrappers.spaces import Controls, Observer
@@ -36,10 +38,13 @@ def gymnasium_vector_env(
     """
     game = Environment(env, env_args=env_args, side_channels=side_channels, seed=seed, **settings)
     try:
-        return BehaviorEnv(game, behavior, flatten_branched, max_agents)
+        wrapped = BehaviorEnv(game, behavior, flatten_branched, max_agents)
     except BaseException:
         game.close()
         raise
+    kind, _ = read_options({"env_path": env})
+    wrapped.spec = EnvSpec("tiltyard/Game-v0", nondeterministic=kind.is_unity)
+    return wrapped
 
 
 class BehaviorEnv(VectorEnv[Any, Any, Array]):
