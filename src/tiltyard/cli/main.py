@@ -28,10 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show(error: Exception, debug: bool) -> None:
+    from tiltyard.cli.output import complain
+
     if debug:
-        traceback.print_exception(error)
+        complain("".join(traceback.format_exception(error)).rstrip())
     if isinstance(error, TiltyardError):
-        print(f"Error: {error}", file=sys.stderr)
+        complain(f"Error: {error}")
     else:
         advice = "" if debug else "\nRun again with --debug to see where it happened."
-        print(f"Unexpected {type(error).__name__}: {error}{advice}", file=sys.stderr)
+        complain(f"Unexpected {type(error).__name__}: {error}{advice}")

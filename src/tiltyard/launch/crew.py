@@ -1,13 +1,14 @@
 """Collectors in other processes, near or far, replaced when they die."""
 
 import logging
+import pickle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from tiltyard.errors import GameError, NoPlayersLeft
+from tiltyard.errors import GameError, NoPlayersLeft, SettingsError
 from tiltyard.launch.host import Death, Deliver, Host
 from tiltyard.launch.pools import PoolPlan
 from tiltyard.launch.worker import Failure
@@ -30,6 +31,7 @@ class HostedCrew:
         should_stop: Callable[[], bool],
     ) -> None:
         """The hosts take the collectors in turn."""
+        _require_picklable(plans[0].side_channels)
         self._plans = dict(enumerate(plans))  # of those that are not retired
         self._should_stop = should_stop
         self._deaths: Counter[int] = Counter()
@@ -108,3 +110,13 @@ class HostedCrew:
         if not self._plans:
             raise reason
         logger.warning("%s The other collectors go on.", reason)
+
+
+def _require_picklable(factory: object) -> None:
+    try:
+        pickle.dumps(factory)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise SettingsError(
+            f"side_channels must reach the collectors' processes, but cannot ({error}). Give a "
+            "function at the top level of a module, or use one collector without `threaded`."
+        ) from error

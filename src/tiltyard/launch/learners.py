@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 
+import torch
+
 from tiltyard.backends.autograd.tensors import take_cores
 from tiltyard.backends.lanes import Lanes, one_blas_thread
 from tiltyard.backends.peers import Alone, Peers
@@ -14,10 +16,20 @@ from tiltyard.runtime.learner import Seat
 
 
 @contextmanager
-def seated(peers: Peers, threads: int, local_rank: int) -> Iterator[Seat]:
+def own_thread_counts() -> Iterator[None]:
     # Torch's idle threads would spin on other learners' cores. Its back end takes more as needed.
+    before = torch.get_num_threads()
     take_cores(1)
-    with one_blas_thread(), closing(Lanes(threads)) as lanes:
+    try:
+        with one_blas_thread():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def seated(peers: Peers, threads: int, local_rank: int) -> Iterator[Seat]:
+    with closing(Lanes(threads)) as lanes:
         yield Seat(peers, lanes, local_rank)
 
 
@@ -40,5 +52,5 @@ def leading(
 def run_follower(
     group: Group, threads: int, local_rank: int, node: str, should_stop: Callable[[], bool]
 ) -> None:
-    with seated(group, threads, local_rank) as seat:
+    with own_thread_counts(), seated(group, threads, local_rank) as seat:
         follow(GroupLink(group, 0), seat, node, should_stop)

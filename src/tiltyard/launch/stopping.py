@@ -18,6 +18,7 @@ class StopRequest:
 
     def __init__(self) -> None:
         self._requested_at: float | None = None
+        self._number: int = signal.SIGINT
         self._saved = threading.Event()
         self._cleanup = ExitStack()
 
@@ -25,6 +26,8 @@ class StopRequest:
         return self._requested_at is not None
 
     def __enter__(self) -> Self:
+        self._requested_at = None
+        self._saved.clear()
         if threading.current_thread() is threading.main_thread():
             for name in _SIGNALS:
                 number = getattr(signal, name, None)
@@ -39,8 +42,14 @@ class StopRequest:
         self._saved.set()
         self._cleanup.close()
 
-    def _on_signal(self, *_: object) -> None:
+    def pass_on(self) -> None:
+        """Once the run is saved, let the signal that stopped it do to the program what it would."""
+        if self():
+            signal.raise_signal(self._number)
+
+    def _on_signal(self, number: int, _: object) -> None:
         if self._requested_at is None:
+            self._number = number
             self._requested_at = monotonic()
         elif monotonic() - self._requested_at > _GRACE:
             raise KeyboardInterrupt

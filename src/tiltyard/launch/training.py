@@ -1,55 +1,156 @@
-"""Putting a run together."""
+"""A run from its start to its end, through any losses of learners and changes of game."""
 
 import importlib.util
 import logging
 import os
-import secrets
+from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
 
 from tiltyard.checkpoints.folder import RunFolder
-from tiltyard.checkpoints.initial import check_initial_sources
-from tiltyard.curriculum.league import League
-from tiltyard.curriculum.lessons import Curriculum
 from tiltyard.errors import LearnerLostError, SettingsError
-from tiltyard.launch.pools import PoolPlan
+from tiltyard.launch.session import Hooks, Session
 from tiltyard.launch.sites.local import LocalSite
 from tiltyard.launch.sites.ranks import launched_rank
 from tiltyard.launch.sites.site import Site
 from tiltyard.launch.stopping import StopRequest
-from tiltyard.metrics.timers import Timers
+from tiltyard.metrics.writers import Writers
 from tiltyard.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
 
 
 def run_training(settings: RunSettings) -> None:
-    restarts, limit = 0, settings.env_settings.max_lifetime_restarts
-    while site := _open_site(settings, is_restart=restarts > 0):
-        with closing(site), StopRequest() as should_stop:
-            try:
-                _train(settings, site, should_stop)
+    with StopRequest() as should_stop:
+        if follow_first_rank(settings, should_stop):
+            return
+        for each in _runs(settings):
+            with closing(Training(each, Hooks(should_stop))) as training:
+                training.train(None)
+            if should_stop():
+                logger.info("Stopped on request. Add --resume to continue.")
                 return
-            except LearnerLostError:
-                if should_stop() or not site.restarts_learners or restarts == limit:
+
+
+def follow_first_rank(settings: RunSettings, should_stop: StopRequest) -> bool:
+    """For any rank of a launcher but the first, this is the whole run, and returns True."""
+    rank = launched_rank(os.environ)
+    if rank and settings.checkpoint_settings.num_runs > 1:
+        raise SettingsError(
+            "--num-runs cannot be used under a launcher. Launch each run by itself."
+        )
+    if not rank or rank.rank == 0:
+        return False
+    from tiltyard.launch.sites.launched import LaunchedSite
+
+    LaunchedSite(settings, rank).follow(should_stop)
+    return True
+
+
+class Training:
+    def __init__(self, settings: RunSettings, hooks: Hooks) -> None:
+        self.settings = settings
+        self._writers = Writers(settings.stats_writers)
+        self._hooks = replace(hooks, listeners=[self._writers.write, *hooks.listeners])
+        self._session: Session | None = None
+        self._restarts = 0
+        self._has_opened = False
+
+    @property
+    def session(self) -> Session:
+        """It is opened when needed, and each after the first resumes the run."""
+        if self._session is None:
+            settings = self.settings
+            if self._has_opened:
+                options = settings.checkpoint_settings.replace(
+                    resume=True, force=False, lesson=None
+                )
+                settings = settings.replace(checkpoint_settings=options)
+            self._session = Session(settings, _open_site(settings, self._restarts > 0), self._hooks)
+            if not self._has_opened:
+                self._has_opened = True
+                self._writers.open(settings.checkpoint_settings.run_folder)
+        return self._session
+
+    @property
+    def is_open(self) -> bool:
+        return self._session is not None
+
+    def connect(self) -> None:
+        try:
+            self.session.connect()
+        except BaseException:
+            self.end_session()
+            raise
+
+    def retune(self, settings: RunSettings) -> None:
+        self.settings = settings
+        if self._session:
+            coordinator = self._session.coordinator
+            coordinator.retune(
+                settings.replace(checkpoint_settings=coordinator.settings.checkpoint_settings)
+            )
+
+    def train(self, steps: int | None) -> None:
+        """After a failure the work is saved and the games are closed, but one may train on."""
+        while True:
+            session = self.session
+            try:
+                return session.train(steps)
+            except BaseException as error:
+                self.end_session()
+                if not (isinstance(error, LearnerLostError) and self._may_restart(session)):
                     raise
-        restarts += 1
-        logger.warning("A learner was lost. Starting them all again from the last checkpoint.")
-        resuming = settings.checkpoint_settings.replace(resume=True, force=False)
-        settings = settings.replace(checkpoint_settings=resuming)
+            self._restarts += 1
+            logger.warning("A learner was lost. Starting them all again from the last checkpoint.")
+
+    def end_session(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def close(self) -> None:
+        try:
+            self.end_session()
+        finally:
+            self._writers.close()
+
+    def _may_restart(self, session: Session) -> bool:
+        is_spent = self._restarts == self.settings.env_settings.max_lifetime_restarts
+        return session.restarts_learners and not is_spent and not self._hooks.should_stop()
 
 
-def _open_site(settings: RunSettings, is_restart: bool) -> Site | None:
-    """For any rank of a launcher but the first, this is the whole run, and returns None."""
+def with_later_seed(settings: RunSettings, by: int) -> RunSettings:
+    env = settings.env_settings
+    if env.seed == -1:
+        return settings
+    return settings.replace(env_settings=env.replace(seed=(env.seed + by) % 2**31))
+
+
+def _runs(settings: RunSettings) -> Iterator[RunSettings]:
+    options = settings.checkpoint_settings
+    if options.num_runs == 1:
+        yield settings
+        return
+    runs = [
+        options.replace(run_id=f"{options.run_id}-{n}", num_runs=1) for n in range(options.num_runs)
+    ]
+    # A resume needs the first run only: the others may not have been reached.
+    runs[1:] = [run.replace(resume=run.resume and run.run_folder.is_dir()) for run in runs[1:]]
+    for run in runs:
+        if run.run_folder.is_dir() and not (run.resume or run.force):
+            with RunFolder(run):
+                pass  # it refuses a folder that is in use now, instead of hours from now
+    for number, run in enumerate(runs):
+        logger.info("Starting run %d of %d, %s.", number + 1, len(runs), run.run_id)
+        yield with_later_seed(settings, number).replace(checkpoint_settings=run)
+
+
+def _open_site(settings: RunSettings, is_restart: bool) -> Site:
     if rank := launched_rank(os.environ):
         from tiltyard.launch.sites.launched import LaunchedSite
 
-        site = LaunchedSite(settings, rank)
-        if rank.rank == 0:
-            return site
-        with StopRequest() as should_stop:
-            site.follow(should_stop)
-        return None
+        return LaunchedSite(settings, rank)
     if address := settings.distributed_settings.ray_address:
         if importlib.util.find_spec("ray") is None:
             raise SettingsError('--ray-address needs Ray. Install it: pip install "tiltyard[ray]"')
@@ -57,58 +158,3 @@ def _open_site(settings: RunSettings, is_restart: bool) -> Site | None:
 
         return RaySite(settings, address, is_restart)
     return LocalSite(settings)
-
-
-def _train(settings: RunSettings, site: Site, should_stop: StopRequest) -> None:
-    timers, seed = Timers(), settings.env_settings.seed
-    seed = secrets.randbelow(10000) if seed == -1 else seed
-    check_initial_sources(settings)
-    with RunFolder(settings.checkpoint_settings) as folder:
-        folder.write_configuration(settings)
-        parameters = settings.with_sampler_seeds(seed).environment_parameters or {}
-        curriculum = Curriculum(parameters, folder.saved_lessons())
-        logger.info("The run's seed is %d.", seed)
-        curriculum.announce()
-        plans = _pool_plans(settings, site.collectors, seed, folder.log_dir, curriculum)
-        with (
-            closing(site.start_crew(plans, should_stop)) as crew,
-            site.start_learners(should_stop) as group,
-        ):
-            # These take seconds to import, which the players need as well to start.
-            from tiltyard.backends.devices import require_device
-            from tiltyard.launch.learners import leading
-            from tiltyard.metrics.reporter import Reporter
-            from tiltyard.runtime.coordinator import Coordinator
-            from tiltyard.runtime.course import Run
-            from tiltyard.runtime.loop import train
-
-            with (
-                leading(group, site.threads, site.local_rank) as (seat, followers),
-                Reporter(timers, settings.checkpoint_settings.resume) as reporter,
-            ):
-                require_device(settings.torch_settings)
-                run = Run(
-                    settings,
-                    seed,
-                    folder,
-                    curriculum,
-                    League(seed),
-                    reporter,
-                    timers,
-                    seat,
-                    followers,
-                )
-                train(Coordinator(run, site.collectors, site.node, should_stop), crew)
-            if should_stop():
-                logger.info("Stopped on request. Add --resume to continue.")
-
-
-def _pool_plans(
-    settings: RunSettings, collectors: int, seed: int, log_dir: Path, curriculum: Curriculum
-) -> list[PoolPlan]:
-    env, engine = settings.env_settings, settings.engine_settings
-    level = logging.getLogger("tiltyard").getEffectiveLevel()
-    shares = [range(index, env.environments, collectors) for index in range(collectors)]
-    return [
-        PoolPlan(env, engine, ids, seed, log_dir, curriculum.samplers(), level) for ids in shares
-    ]

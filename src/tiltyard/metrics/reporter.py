@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from tiltyard.metrics.console import one_line
 from tiltyard.metrics.events import EventFile
 from tiltyard.metrics.progress import Board, Load, Mark, Progress
 from tiltyard.metrics.statistics import Statistics, Tally
+from tiltyard.metrics.summary import Summary
 from tiltyard.metrics.table import StatsTable
 from tiltyard.metrics.timers import Timers
 from tiltyard.settings.behavior import BehaviorSettings
@@ -32,7 +33,10 @@ class _Outputs:
 class Reporter:
     """A context manager. Its creation starts the clock of `Time Elapsed`."""
 
-    def __init__(self, timers: Timers, resumed: bool) -> None:
+    def __init__(
+        self, timers: Timers, resumed: bool, listeners: Sequence[Callable[[Summary], object]] = ()
+    ) -> None:
+        self._listeners = listeners
         self._timers = timers
         self._resumed = resumed
         self._started = time.perf_counter()
@@ -62,7 +66,8 @@ class Reporter:
             table.start()
         self._outputs[name] = _Outputs(directory, events, table, Mark.now(step))
         self._board.behaviors[name] = Progress(step, settings.max_steps)
-        if len(self._outputs) == 1 and sys.stdout is not None and sys.stdout.isatty():
+        is_watched = logger.isEnabledFor(logging.INFO) and sys.stdout and sys.stdout.isatty()
+        if len(self._outputs) == 1 and is_watched:
             from tiltyard.metrics.display import Display
 
             display = Display(self._board)
@@ -78,8 +83,8 @@ class Reporter:
         self._log_speed(name, step)
         with self._surviving_disk_errors(outputs.directory):
             outputs.events.write(step, tallies)
+        values = {tag: tally.value for tag, tally in tallies.items()}
         with self._surviving_disk_errors(outputs.directory):
-            values = {tag: tally.value for tag, tally in tallies.items()}
             outputs.table.write(step, elapsed, training, values)
         gauges = {tag: (tally.mean, tally.sum) for tag, tally in tallies.items()}
         gauges |= {tags.STEP: (step, step), tags.IS_TRAINING: (training, training)}
@@ -87,6 +92,8 @@ class Reporter:
             stem = f"{name}.{tag}".replace("/", ".").replace(" ", "")
             self._timers.set_gauge(f"{stem}.mean", float(mean))
             self._timers.set_gauge(f"{stem}.sum", float(total))
+        for listener in self._listeners:
+            listener(Summary(name, step, values))
 
     def show_progress(self, name: str, step: int, mean_reward: float | None) -> None:
         """Only stores its figures. With None, the last reward stays on show."""

@@ -147,6 +147,7 @@ class Collector:
         del self._ready[message.env_id]
         self._messages[message.env_id] += 1
         self._report.game_seconds += message.seconds
+        self._report.game_steps += 1
         if message.statistics:
             # As in ML-Agents, they go to the behaviours in the same message, if there are any.
             names = {key.name for key in message.steps} or self._agents.keys()

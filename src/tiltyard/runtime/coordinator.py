@@ -2,22 +2,23 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from time import monotonic, perf_counter
+from dataclasses import dataclass, field, replace
+from time import perf_counter
 
-from tiltyard.errors import CheckpointError
 from tiltyard.metrics import tags
 from tiltyard.metrics.console import one_line
 from tiltyard.runtime import sizing
-from tiltyard.runtime.course import Course, Run
+from tiltyard.runtime.admission import admit
+from tiltyard.runtime.course import Course
 from tiltyard.runtime.messages import Harvest, Orders, Report
 from tiltyard.runtime.monitor import Monitor
 from tiltyard.runtime.nodes import Nodes
+from tiltyard.runtime.run import Run
+from tiltyard.runtime.saving import Saving
+from tiltyard.settings.run import RunSettings
 from tiltyard.specs import BehaviorKey, BehaviorSpec
 
 logger = logging.getLogger(__name__)
-
-SAVE_SECONDS = 300.0
 
 
 @dataclass
@@ -36,35 +37,53 @@ class Coordinator:
         self, run: Run, collectors: int, node: str, should_stop: Callable[[], bool]
     ) -> None:
         self._run = run
-        self._settings = run.settings
+        self.settings = run.settings
         self._collectors = collectors
         self._is_signalled = should_stop
-        self._courses: dict[str, Course] = {}
+        self.courses: dict[str, Course] = {}
         self._teams: dict[str, set[int]] = {}
         self._knowledge: dict[int, _Knowledge] = {}
         self._crowded: set[str] = set()
         self._has_changed_lesson = False
-        self._has_unsaved_steps = False
+        self._span: int | None = None
+        self._game_steps = 0
         self._summaries = 0
-        self._saved_at = monotonic()
-        self._is_updating = False  # it stays set if an update fails
+        self.saving = Saving(run, self.courses.values())
         self._nodes = Nodes(node, run.followers)
         self._nodes.ping()
         self._monitor = Monitor(run, collectors, self._nodes)
 
     @property
     def is_done(self) -> bool:
-        finished = [course.is_finished for course in self._courses.values()]
+        finished = [course.is_finished or course.wants_pause for course in self.courses.values()]
         return self._should_stop() or (bool(finished) and all(finished))
 
     @property
     def update_is_due(self) -> bool:
-        return any(course.update_is_due for course in self._courses.values())
+        return any(course.update_is_due for course in self.courses.values())
 
     @property
     def update_may_overlap(self) -> bool:
         """Whether collectors may play on during the updates that are due."""
-        return all(c.settings.overlaps for c in self._courses.values() if c.update_is_due)
+        return all(c.settings.overlaps for c in self.courses.values() if c.update_is_due)
+
+    def pause_after(self, steps: int | None) -> None:
+        """Be done when every behaviour has made this many more steps. None is no pause."""
+        self._span = steps
+        for course in self.courses.values():
+            course.pause_step = None if steps is None else course.score.step + steps
+
+    def retune(self, settings: RunSettings) -> None:
+        """They differ from the present ones only in hyperparameters that shape nothing."""
+        for name, course in self.courses.items():
+            settings = settings.with_behavior(name)
+            course.retune(settings.for_behavior(name))
+        self.settings = settings
+        self._run.folder.write_configuration(settings)
+
+    def reset_games(self) -> None:
+        for known in self._knowledge.values():
+            known.owes_reset = True
 
     def absorb(self, report: Report) -> None:
         started = perf_counter()
@@ -72,11 +91,12 @@ class Coordinator:
             self._knowledge[report.collector] = _Knowledge(owes_parameters=self._has_changed_lesson)
         known = self._knowledge[report.collector]
         self._nodes.add_report(report)
+        self._game_steps += report.game_steps
         for key, spec in report.sightings.items():
             self._admit(key, spec)
             known.versions.setdefault(key.name, None)
         for name, statistic in report.statistics:
-            self._courses[name].score.statistics.add(*statistic)
+            self.courses[name].score.statistics.add(*statistic)
         for name, harvest in report.harvests.items():
             known.agents[name] = harvest.agents
             self._reap(name, harvest)
@@ -87,31 +107,29 @@ class Coordinator:
             self._monitor.add_learning(perf_counter() - started)
         self._monitor.add_report(report)
         if report.editor_stopped:
-            self._save(lambda course: course.save(with_model=True, final=True))
+            self.saving.with_final_models()
 
     def learn(self) -> None:
         """Run the updates and saves that are due."""
-        due = [course for course in self._courses.values() if course.update_is_due]
+        due = [course for course in self.courses.values() if course.update_is_due]
         if due and not self._should_stop():
             started = perf_counter()
             for course in due:
-                self._is_updating = True
+                self.saving.is_updating = True
                 course.leader.update(course.score.step, self._carry_on)
-                self._is_updating = False
+                self.saving.is_updating = False
                 course.feed()
             self._follow_curriculum()
             self._monitor.add_learning(perf_counter() - started)
-            self._monitor.after_update(self._courses.values())
-        if any(course.checkpoint_is_due for course in self._courses.values()):
-            self._save(lambda course: course.save(with_model=course.checkpoint_is_due))
+            self._monitor.after_update(self.courses.values())
         self._nodes.ping()
-        self._save_if_older_than(SAVE_SECONDS)
-        self._describe_nodes()
+        self.saving.whatever_is_due()
+        self._follow_summaries()
 
     def orders_for(self, collector: int) -> Orders:
         known, orders = self._knowledge[collector], Orders()
         for name, version in known.versions.items():
-            course = self._courses[name]
+            course = self.courses[name]
             leader, learner = course.leader, course.leader.learner
             if version is None:
                 plan = learner.setup.compute.policy_plan(learner.algorithm.model)
@@ -132,21 +150,11 @@ class Coordinator:
         return orders
 
     def finish(self) -> None:
-        """Save every behaviour, even if one cannot be saved."""
-        failures = []
-        for course in self._courses.values():
-            try:
-                course.save(with_model=True, final=True)
-            except CheckpointError as error:
-                failures.append(error)
-        if failures:
-            raise failures[0]
-        self._run.folder.write_timers(self._run.timers.tree())
-        self._save_replays()
-        for course in () if self._is_updating else self._courses.values():
+        self.saving.at_the_end()
+        for course in () if self.saving.is_updating else self.courses.values():
             course.leader.compare_learners()
-        if self._courses:
-            for name in sorted(self._run.curriculum.behaviors - self._courses.keys()):
+        if self.courses and self._span is None:
+            for name in sorted(self._run.curriculum.behaviors - self.courses.keys()):
                 logger.warning("A lesson waited for %r, but no such behaviour appeared.", name)
 
     def _should_stop(self) -> bool:
@@ -154,22 +162,25 @@ class Coordinator:
 
     def _admit(self, key: BehaviorKey, spec: BehaviorSpec) -> None:
         name = key.name
-        if name not in self._courses:
-            self._courses[name] = Course(name, spec, self._run, self._nodes.with_learners)
-            if name not in self._settings.behaviors:
-                self._settings = self._settings.with_behavior(name)
-                self._run.folder.write_configuration(self._settings)
+        if name not in self.courses:
+            run = replace(self._run, settings=self.settings)
+            course = Course(name, admit(name, spec, run, self._nodes.with_learners), run)
+            course.pause_step = None if self._span is None else course.score.step + self._span
+            self.courses[name] = course
+            if name not in self.settings.behaviors:
+                self.settings = self.settings.with_behavior(name)
+                self._run.folder.write_configuration(self.settings)
         teams = self._teams.setdefault(name, set())
         if key.team not in teams:
             logger.info("Connected new brain: %s?team=%d", one_line(name), key.team)
             teams.add(key.team)
-            if self_play := self._courses[name].self_play:
+            if self_play := self.courses[name].self_play:
                 self._run.league.join(key, self_play.ladder)
             elif len(teams) == 2:
                 logger.warning("%r has several teams, which all share one policy.", name)
 
     def _reap(self, name: str, harvest: Harvest) -> None:
-        course = self._courses[name]
+        course = self.courses[name]
         if harvest.entropy is not None:
             course.score.statistics.add(tags.ENTROPY, harvest.entropy)
         if harvest.ghosts is not None:
@@ -177,7 +188,7 @@ class Coordinator:
         if harvest.rollout is None:
             return
         course.receive(harvest.rollout)
-        self._has_unsaved_steps = True
+        self.saving.has_unsaved_work = True
         if course.is_training and name not in self._crowded:
             agents = sum(known.agents.get(name, 0) for known in self._knowledge.values())
             if warning := sizing.crowding(name, agents, course.settings):
@@ -185,48 +196,30 @@ class Coordinator:
                 logger.warning("%s", warning)
 
     def _follow_curriculum(self) -> None:
-        standings = {name: course.standing for name, course in self._courses.items()}
-        if change := self._run.curriculum.advance(standings):
+        standings = {name: course.standing for name, course in self.courses.items()}
+        if change := self._run.curriculum.advance(standings, self._game_steps):
             self._has_changed_lesson = True
             for known in self._knowledge.values():
                 known.owes_parameters = True
                 known.owes_reset |= change.require_reset
-            self._save(lambda course: course.save(with_model=False))
+            if change.is_new_lesson:
+                for course in self.courses.values():
+                    course.meet_another_game()
+                self.saving.resumably()
 
     def _follow_league(self) -> None:
-        if self._run.league.advance({n: course.score.step for n, course in self._courses.items()}):
-            for known in self._knowledge.values():
-                known.owes_reset = True
+        if self._run.league.advance({n: course.score.step for n, course in self.courses.items()}):
+            self.reset_games()
 
     def _carry_on(self) -> bool:
         """Also asked between gradient steps, since one update can take many minutes."""
-        self._save_if_older_than(1.5 * SAVE_SECONDS)  # a save between updates is the better one
+        self.saving.within_an_update()
         return not self._should_stop()
 
-    def _save_if_older_than(self, seconds: float) -> None:
-        if self._has_unsaved_steps and monotonic() - self._saved_at > seconds:
-            self._save(lambda course: course.save(with_model=False))
-
-    def _save_replays(self) -> None:
-        if not (self._is_updating and self._run.followers):  # those cannot answer in an update
-            for course in self._courses.values():
-                course.save_replay()
-
-    def _describe_nodes(self) -> None:
-        summaries = sum(course.score.summaries for course in self._courses.values())
+    def _follow_summaries(self) -> None:
+        summaries = sum(course.score.summaries for course in self.courses.values())
         if summaries > self._summaries:
             self._summaries = summaries
+            self.saving.best_models()
             for line in self._nodes.summary():
                 logger.info("%s", line)
-
-    def _save(self, save: Callable[[Course], None]) -> None:
-        """A failure here must not end the run: the weights in memory would go with it."""
-        self._saved_at = monotonic()
-        try:
-            for course in self._courses.values():
-                save(course)
-            self._run.folder.write_timers(self._run.timers.tree())
-            self._save_replays()
-            self._has_unsaved_steps = self._is_updating
-        except CheckpointError as error:
-            logger.warning("%s Training goes on, and the next save will try again.", error)

@@ -2,119 +2,62 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 
-from tiltyard.backends.policy import Weights
-from tiltyard.checkpoints.folder import RunFolder
-from tiltyard.checkpoints.initial import initial_checkpoint
-from tiltyard.checkpoints.store import CheckpointStore
-from tiltyard.curriculum.league import League
-from tiltyard.curriculum.lessons import Curriculum, Standing
-from tiltyard.experience.demonstrations import load_demonstrations
+from tiltyard.curriculum.lessons import Standing
 from tiltyard.experience.rollout import Rollout
 from tiltyard.metrics import timers
-from tiltyard.metrics.reporter import Reporter
-from tiltyard.networks.limits import require_trainable
-from tiltyard.runtime.follower import Link
-from tiltyard.runtime.leader import Leader
-from tiltyard.runtime.learner import Blueprint, Learner, Seat
-from tiltyard.runtime.learner_state import checkpoint_of, restore
-from tiltyard.runtime.placement import choose_placement
-from tiltyard.runtime.saver import Saver
+from tiltyard.runtime.admission import Admission
+from tiltyard.runtime.learner_state import checkpoint_of
+from tiltyard.runtime.run import Run
 from tiltyard.runtime.scorekeeper import Scorekeeper, next_multiple
 from tiltyard.runtime.self_play import SelfPlay
-from tiltyard.runtime.sizing import require_memory
+from tiltyard.runtime.weights import write_weights
+from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.hyperparameters import TrainerType
-from tiltyard.settings.run import RunSettings
-from tiltyard.settings.section import local_path
-from tiltyard.specs import Array, BehaviorSpec
+from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Run:
-    """What the behaviours of a run share."""
-
-    settings: RunSettings
-    seed: int
-    folder: RunFolder
-    curriculum: Curriculum
-    league: League[Weights]
-    reporter: Reporter
-    timers: timers.Timers
-    seat: Seat
-    followers: Sequence[Link]
-
-
 class Course:
-    def __init__(self, name: str, spec: BehaviorSpec, run: Run, machines: int) -> None:
-        """`machines` is how many its learners are on."""
-        written = run.settings.for_behavior(name)
-        self.settings = settings = run.settings.distributed_settings.scaled(
-            written, run.seat.peers.size
+    def __init__(self, name: str, admission: Admission, run: Run) -> None:
+        self.settings = settings = admission.settings
+        self.leader = admission.leader
+        setup = self.leader.learner.setup
+        step = setup.first_step
+        self.score = Scorekeeper(
+            name, settings, step, setup.statistics, run.reporter, lambda: run.curriculum.lessons
         )
-        self._backlog: deque[Rollout] = deque()
+        self.self_play: SelfPlay | None = None
+        if settings.self_play:
+            self.self_play = SelfPlay(settings.self_play, run.league, self.leader, step)
+            if admission.resumed:
+                self.self_play.resume(admission.resumed)
+        self.pause_step: int | None = None  # where the caller wants the run back
         self._name = name
         self._run = run
+        self._saver = admission.saver
+        self._backlog: deque[Rollout] = deque()
         self._inference = run.settings.checkpoint_settings.inference
         self._has_noted_groups = settings.trainer_type is TrainerType.POCA
-        require_trainable(name, spec, settings.network_settings)
-        if not self._inference:
-            require_memory(name, spec, settings, machines)
-
-        store = CheckpointStore(run.folder, name, settings.keep_checkpoints)
-        own = store.load() if run.settings.checkpoint_settings.resume else None
-        checkpoint = own or initial_checkpoint(run.settings, name)
-        step = own.step if own else 0
-        self.score = Scorekeeper(name, settings, step, run.reporter, lambda: run.curriculum.lessons)
-        placement, reason = choose_placement(
-            name,
-            spec,
-            settings,
-            run.settings.torch_settings,
-            run.seat.lanes,
-            is_seeded=run.settings.env_settings.seed != -1,
-            learners=run.seat.peers.size,
-        )
-        if self._inference:  # its buffer is never used, and may not fit this machine
-            settings = settings.replace(max_steps=0)
-        demonstrations = {
-            path: load_demonstrations(
-                local_path(path),
-                name,
-                spec,
-                settings.network_settings,
-                run.settings.env_settings.image_order,
-            )
-            for path in (() if self._inference else settings.demo_paths)
-        }
-        blueprint = Blueprint(name, spec, settings, placement, run.seed, step, demonstrations)
-        learner = Learner(blueprint, run.seat, self.score.statistics, run.timers)
-        self.leader = Leader(learner, run.followers)
-        self._saver = Saver(store, self.leader)
-        if checkpoint:
-            restore(self.leader, checkpoint, resuming=own is not None)
-        self.leader.enlist()
-        self.self_play = settings.self_play and SelfPlay(
-            settings.self_play, run.league, self.leader, step
-        )
-        if self.self_play and own:
-            self.self_play.resume(own)
-        if own and not self._inference:
-            self._saver.load_replay()
+        self._is_good_enough = False
+        self._oldest_version = 0  # of the weights whose experience still counts
         self._next_checkpoint = next_multiple(step, settings.checkpoint_interval)
-        run.reporter.start_behavior(name, run.folder.behavior_dir(name), self.settings, step)
-        logger.info("%r %s, %s.", name, placement, reason)
-        self._announce(has_weights=checkpoint is not None, resumed=own is not None)
+        run.reporter.start_behavior(name, run.folder.behavior_dir(name), settings, step)
 
     @property
     def is_finished(self) -> bool:
-        return not self._inference and self.score.step > self.settings.max_steps
+        is_over = self.score.step > self.settings.max_steps or self._is_good_enough
+        return is_over and not self._inference
+
+    @property
+    def wants_pause(self) -> bool:
+        return self.pause_step is not None and self.score.step >= self.pause_step
 
     @property
     def is_training(self) -> bool:
@@ -130,6 +73,8 @@ class Course:
         """Steps until something is due."""
         step = self.score.step
         dues = [self.score.next_summary - step]
+        if self.pause_step is not None and not self.wants_pause:
+            dues.append(self.pause_step - step)
         if self.is_training:
             dues += [
                 self.leader.learner.algorithm.steps_until_update(step),
@@ -144,7 +89,10 @@ class Course:
         return sum(rollout.steps for rollout in self._backlog)
 
     def receive(self, rollout: Rollout) -> None:
-        self._backlog.append(rollout)
+        if self._oldest_version:
+            rollout = rollout.select(rollout.oldest_versions >= self._oldest_version)
+        if rollout.steps:
+            self._backlog.append(rollout)
         self.feed()
 
     def receive_ghosts(self, trajectories: Array) -> None:
@@ -179,6 +127,7 @@ class Course:
         )
         if training:
             self.leader.absorb(rollout)
+            self._stop_if_good_enough()
         if not self._has_noted_groups and rollout.trajectories["episode_group_reward"].any():
             self._has_noted_groups = True
             logger.warning(
@@ -209,7 +158,7 @@ class Course:
             checkpoint = replace(checkpoint, state=state, elo=self.self_play.elo)
         if with_model:
             self._next_checkpoint = next_multiple(step, self.settings.checkpoint_interval)
-            self._saver.save_with_model(checkpoint, self.score.mean_reward, final)
+            self._saver.save_with_model(checkpoint, self.score.form.mean_reward, final)
         else:
             self._saver.save_resumable(checkpoint)
         self._run.timers.add(timers.CHECKPOINT, perf_counter() - started)
@@ -220,19 +169,35 @@ class Course:
             self._saver.save_replay()
             self._run.timers.add(timers.CHECKPOINT, perf_counter() - started, 0)
 
-    def _announce(self, has_weights: bool, resumed: bool) -> None:
-        name, step = self._name, self.score.step
-        if self._inference and not has_weights:
-            logger.warning(
-                "%r has no weights to load, so it acts untrained. Add --resume or "
-                "--initialize-from to --inference.",
-                name,
+    def save_if_best(self) -> None:
+        if not self._inference:
+            score = self.score.form.score
+            # Against equals, the mean reward stays the same however well they play.
+            self._saver.save_if_best(
+                self.self_play.elo if self.self_play and score is not None else score
             )
-        elif resumed and self.is_finished:
-            logger.warning(
-                "%r is at step %d, past its max_steps. Raise that to train on.", name, step
-            )
-        elif resumed:
-            logger.info("Resuming training from step %d.", step)
-        elif self._run.settings.checkpoint_settings.resume:
-            logger.warning("%r has no checkpoint in this run, so it starts at step 0.", name)
+
+    def meet_another_game(self) -> None:
+        self.score.form.clear()
+        self._saver.forget_best()
+
+    def take_weights(self, arrays: Mapping[str, Array]) -> None:
+        write_weights(self.leader.learner, arrays)
+        self.leader.publish()
+        self._oldest_version = self.leader.version
+        self._backlog.clear()
+        self.score.form.clear()
+
+    def retune(self, written: BehaviorSettings) -> None:
+        self.settings = self._run.scaled(written)
+        self.leader.retune(self.settings)
+
+    def _stop_if_good_enough(self) -> None:
+        wanted = self.settings.stop_at_reward
+        if (
+            wanted is not None
+            and self.score.form.has_reached(wanted)
+            and self._run.is_in_last_lessons
+        ):
+            self._is_good_enough = True
+            logger.info("%r has reached a mean return of %g, so it stops.", self._name, wanted)

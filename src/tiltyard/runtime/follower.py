@@ -13,6 +13,7 @@ from tiltyard.metrics.statistics import Statistics
 from tiltyard.metrics.timers import Timers
 from tiltyard.runtime.learner import Blueprint, Learner, Seat
 from tiltyard.runtime.machine import CpuMeter
+from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.specs import Array
 
 
@@ -27,7 +28,18 @@ class Link(Protocol):
 @dataclass(frozen=True)
 class Admit:
     blueprint: Blueprint
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    behavior: str
     flats: list[Array]
+
+
+@dataclass(frozen=True)
+class Retune:
+    behavior: str
+    settings: BehaviorSettings
 
 
 @dataclass(frozen=True)
@@ -61,10 +73,13 @@ def follow(leader: Link, seat: Seat, node: str, should_stop: Callable[[], bool])
     cpu = CpuMeter()
     while (command := leader.receive()) is not Signal.DISMISS:
         match command:
-            case Admit(blueprint, flats):
-                learner = learners[blueprint.name] = Learner(
-                    blueprint, seat, Statistics(), Timers()
-                )
+            case Admit(blueprint):
+                learners[blueprint.name] = Learner(blueprint, seat, Statistics(), Timers())
+            case Retune(behavior, settings):
+                learners[behavior].setup.settings = settings
+            case Overwrite(behavior, flats):
+                learner = learners[behavior]
+                learner.algorithm.disown()
                 for ours, theirs in zip(learner.algorithm.model.flats(), flats, strict=True):
                     ours.copy_(torch.from_numpy(theirs))
             case Take(behavior, rollouts, normalizer, step):

@@ -11,8 +11,17 @@ from tiltyard.experience.rollout import Rollout
 from tiltyard.experience.rows import sensor_field
 from tiltyard.experience.unpack import unpack
 from tiltyard.metrics import tags
-from tiltyard.runtime.follower import Admit, Link, SendFingerprint, SendReplay, Take
+from tiltyard.runtime.follower import (
+    Admit,
+    Link,
+    Overwrite,
+    Retune,
+    SendFingerprint,
+    SendReplay,
+    Take,
+)
 from tiltyard.runtime.learner import Learner
+from tiltyard.settings.behavior import BehaviorSettings
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +44,20 @@ class Leader:
     def enlist(self) -> None:
         """Give the other learners this one's state, fresh or restored."""
         for link in self._followers:
-            flats = [flat.cpu().numpy() for flat in self.learner.algorithm.model.flats()]
-            link.send(Admit(self.learner.blueprint, flats))
+            link.send(Admit(self.learner.blueprint))
+        self._send_state()
+
+    def publish(self) -> None:
+        """The model's weights were replaced from outside."""
+        self._send_shares()
+        self._send_state()
+        self.learner.algorithm.disown()
+        self.version += 1
+
+    def retune(self, settings: BehaviorSettings) -> None:
+        self.learner.setup.settings = settings
+        for link in self._followers:
+            link.send(Retune(self.name, settings))
 
     def absorb(self, rollout: Rollout) -> None:
         setup, is_step = self.learner.setup, rollout.is_step
@@ -96,6 +117,11 @@ class Leader:
                 "The first one's weights were saved.",
                 self.name,
             )
+
+    def _send_state(self) -> None:
+        for link in self._followers:
+            flats = [flat.cpu().numpy() for flat in self.learner.algorithm.model.flats()]
+            link.send(Overwrite(self.name, flats))
 
     def _send_shares(self, update_step: int | None = None) -> None:
         for link, shares in zip(self._followers, self._unsent, strict=True):

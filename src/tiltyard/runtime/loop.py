@@ -23,18 +23,17 @@ class Crew(Protocol):
     def close(self) -> None: ...
 
 
-def train(coordinator: Coordinator, crew: Crew) -> None:
-    """Run to the end. Whatever ends it, the work so far is saved."""
+def connect(coordinator: Coordinator, crew: Crew) -> None:
+    """Wait until the game has shown a behaviour."""
+    coordinator.pause_after(0)
+    _serve(coordinator, crew)
+
+
+def train(coordinator: Coordinator, crew: Crew, steps: int | None) -> None:
+    """Run for so many steps, or to the end. Whatever ends it, the work so far is saved."""
+    coordinator.pause_after(steps)
     try:
-        while not coordinator.is_done:
-            reports = crew.receive(0 if coordinator.update_is_due else _PATIENCE)
-            for report in reports:
-                coordinator.absorb(report)
-            if not coordinator.update_may_overlap:
-                coordinator.learn()
-            for report in reports:
-                crew.send(report.collector, coordinator.orders_for(report.collector))
-            coordinator.learn()
+        _serve(coordinator, crew)
     except BaseException:
         try:
             coordinator.finish()
@@ -44,3 +43,17 @@ def train(coordinator: Coordinator, crew: Crew) -> None:
             pass  # only its share of a replay buffer is missing from the save
         raise
     coordinator.finish()
+
+
+def _serve(coordinator: Coordinator, crew: Crew) -> None:
+    while not coordinator.is_done:
+        reports = crew.receive(0 if coordinator.update_is_due else _PATIENCE)
+        for report in reports:
+            coordinator.absorb(report)
+        waits_for_update = not coordinator.update_may_overlap
+        if waits_for_update:
+            coordinator.learn()
+        for report in reports:
+            crew.send(report.collector, coordinator.orders_for(report.collector))
+        if not waits_for_update:
+            coordinator.learn()

@@ -45,6 +45,7 @@ class Report:
     editor_stopped: bool = False
     timers: Drained = field(default_factory=dict)
     game_seconds: float = 0.0  # summed over its environments
+    game_steps: int = 0  # messages, summed likewise
     is_first: bool = False  # it has had no orders yet
     node: str = ""  # its machine, in a run on several
     cpu: float = 0.0  # the share of that machine in use

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Collection
 from statistics import fmean
 
-from tiltyard.runtime.course import Course, Run
+from tiltyard.runtime.course import Course
 from tiltyard.runtime.load import LoadMeter, Situation, advise
 from tiltyard.runtime.machine import usable_cores
 from tiltyard.runtime.messages import Report
 from tiltyard.runtime.nodes import Nodes
+from tiltyard.runtime.run import Run
 
 logger = logging.getLogger(__name__)
 

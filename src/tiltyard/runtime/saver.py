@@ -15,6 +15,7 @@ class Saver:
     def __init__(self, store: CheckpointStore, leader: Leader) -> None:
         self._store = store
         self._leader = leader
+        self._best = store.best_reward
         hyper = leader.learner.setup.settings.hyperparameters
         self._keeps_replay = isinstance(hyper, SACSettings) and hyper.save_replay_buffer
 
@@ -36,12 +37,14 @@ class Saver:
         save = self._store.save_final if final else self._store.save_numbered
         save(checkpoint, self._model(), reward)
 
-    def save_best(self, reward: float) -> None:
-        self._store.save_best(self._model(), reward)
+    def save_if_best(self, score: float | None) -> None:
+        if score is not None and (self._best is None or score > self._best):
+            self._store.save_best(self._model(), score)
+            self._best = score
 
-    @property
-    def best_reward(self) -> float | None:
-        return self._store.best_reward
+    def forget_best(self) -> None:
+        """Scores from now on do not compare with the earlier ones."""
+        self._best = None
 
     def save_replay(self) -> None:
         if self._keeps_replay:

@@ -1,8 +1,6 @@
 """One behaviour's step count, episode statistics and summaries."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
-from statistics import fmean
 
 import numpy as np
 
@@ -10,6 +8,7 @@ from tiltyard.experience.rollout import CUT, Rollout
 from tiltyard.metrics import tags
 from tiltyard.metrics.reporter import Reporter
 from tiltyard.metrics.statistics import Statistics
+from tiltyard.runtime.form import Form
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.specs import Array
@@ -26,23 +25,19 @@ class Scorekeeper:
         name: str,
         settings: BehaviorSettings,
         step: int,
+        statistics: Statistics,
         reporter: Reporter,
         lessons: Callable[[], Mapping[str, int]],
     ) -> None:
         self.step = step
         self.summaries = 0
-        self.statistics = Statistics()
+        self.statistics = statistics
         self.next_summary = next_multiple(step, settings.summary_freq)
         self._name = name
         self._settings = settings
         self._reporter = reporter
         self._lessons = lessons
-        self._recent: deque[float] = deque(maxlen=100)
-
-    @property
-    def mean_reward(self) -> float | None:
-        """Of the latest episodes."""
-        return fmean(self._recent) if self._recent else None
+        self.form = Form()
 
     def count(self, rollout: Rollout, training: bool) -> None:
         """A summary follows the very trajectory that reaches its step, as in ML-Agents."""
@@ -56,7 +51,7 @@ class Scorekeeper:
             self._summarize(training)
         self._tally(trajectories)
         self.step = end
-        self._reporter.show_progress(self._name, end, self.mean_reward)
+        self._reporter.show_progress(self._name, end, self.form.mean_reward)
 
     def count_lengths(self, trajectories: Array) -> None:
         lengths = trajectories["episode_steps"][trajectories["ending"] != CUT]
@@ -67,7 +62,7 @@ class Scorekeeper:
         if not ends.any():
             return
         rewards, add = trajectories["episode_reward"][ends], self.statistics.add
-        self._recent.extend(rewards.tolist())
+        self.form.add(trajectories[ends])
         add(tags.CUMULATIVE_REWARD, rewards, Aggregation.HISTOGRAM)
         self.count_lengths(trajectories)
         if self._settings.trainer_type is TrainerType.POCA:
@@ -81,7 +76,7 @@ class Scorekeeper:
     def _summarize(self, training: bool) -> None:
         for parameter, lesson in self._lessons().items():
             self.statistics.add(tags.lesson_number(parameter), lesson, Aggregation.MOST_RECENT)
-        self._reporter.show_progress(self._name, self.step, self.mean_reward)
+        self._reporter.show_progress(self._name, self.step, self.form.mean_reward)
         self._reporter.summarize(self._name, self.next_summary, self.statistics, training)
         self.summaries += 1
         self.next_summary = next_multiple(self.step, self._settings.summary_freq)

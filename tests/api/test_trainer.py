@@ -1,0 +1,164 @@
+import logging
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import tiltyard
+from tests.support.runs import ENDLESS, SAC, config
+
+CONSTANT = {"hyperparameters": {"learning_rate_schedule": "constant"}}
+BIAS = "actor.head.bias"
+
+
+@pytest.fixture
+def place(tmp_path):
+    return {"env": "scene:ball", "results_dir": tmp_path, "run_id": "run", "seed": 1}
+
+
+def same(one, other):
+    return all(np.array_equal(array, other["Ball"][name]) for name, array in one["Ball"].items())
+
+
+def test_every_public_name_is_there_and_none_loads_torch():
+    code = "import sys; from tiltyard import *; assert 'torch' not in sys.modules"
+
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_path_a_dict_and_settings_give_the_same_run(place, tmp_path):
+    source = config({"max_steps": 600})
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(source))
+
+    first, *others = (
+        tiltyard.train(each, **place, force=True)
+        for each in (tmp_path / "config.yaml", source, tiltyard.load_settings(source))
+    )
+
+    assert others == [first, first]
+    assert first.models == {"Ball": tmp_path / "run" / "Ball.onnx"}
+    assert first.checkpoints["Ball"].exists()
+    assert first.steps["Ball"] > 600
+    assert first.summaries[0].statistics["Policy/Learning Rate"] < 3e-4
+
+
+def test_learning_in_pieces_beside_another_run_equals_learning_at_once(place):
+    threads = torch.get_num_threads()
+    with (
+        tiltyard.Trainer(config(), **place) as pieces,
+        tiltyard.Trainer(config(), **place | {"run_id": "other"}) as whole,
+    ):
+        assert 400 <= pieces.learn(400).steps["Ball"] < 500
+        whole.learn()
+        assert not same(pieces.get_weights(), whole.get_weights())
+        pieces.learn()
+
+        ours, theirs = pieces.get_weights()["Ball"], whole.get_weights()["Ball"]
+    np.testing.assert_allclose(ours[BIAS], theirs[BIAS], atol=1e-3)
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize("trainer_type", [{}, SAC], ids=["ppo", "sac"])
+def test_weights_that_are_set_are_acted_on_and_saved(place, trainer_type):
+    frozen = {"hyperparameters": {"learning_rate": 0}}
+    with tiltyard.Trainer(config(trainer_type, CONSTANT, frozen, ENDLESS), **place) as trainer:
+        weights = trainer.get_weights()
+        before = trainer.learn(1500)
+        weights["Ball"][BIAS][:2] = 9  # it tips the ball off at once
+        trainer.set_weights({"Ball": {BIAS: weights["Ball"][BIAS]}})
+        assert trainer.learn(500).mean_rewards["Ball"] < before.mean_rewards["Ball"]
+        trainer.set_weights(weights)
+
+    with tiltyard.Trainer(config(trainer_type), **place, resume=True) as resumed:
+        assert same(resumed.get_weights(), weights)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "said"),
+    [
+        ({"Bal": {}}, "only Ball"),
+        ({"Ball": {BIAS: [1, 1], "tail": 0}}, "'tail' is not among"),
+        ({"Ball": {BIAS: [1, 1, 1]}}, r"must have \(2,\)"),
+        ({"Ball": {BIAS: [1, np.nan]}}, "NaN"),
+    ],
+)
+def test_weights_that_do_not_fit_change_nothing(place, wrong, said):
+    with tiltyard.Trainer(config(), **place) as trainer:
+        before = trainer.get_weights()
+
+        with pytest.raises(tiltyard.TiltyardError, match=said):
+            trainer.set_weights(wrong)
+
+        assert same(trainer.get_weights(), before)
+
+
+def test_all_learners_follow_new_weights_and_hyperparameters(place, caplog):
+    caplog.set_level(logging.INFO, "tiltyard")
+    with tiltyard.Trainer(config(CONSTANT), **place, num_learners=2) as trainer:
+        trainer.learn(100)
+        trainer.set_weights({"Ball": {BIAS: [0.5, 0.5]}})
+        trainer.set_hyperparameters(learning_rate=0.01, beta=0.5)
+
+        statistics = trainer.learn(500).summaries[-1].statistics
+
+    assert statistics["Policy/Learning Rate"] == pytest.approx(0.01)
+    assert statistics["Policy/Beta"] == 0.5
+    assert caplog.text.count("hold the same weights") == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [({"buffer_size": 9}, "resume=True"), ({"tau": 0.1}, "no tau"), ({"lambd": 2}, "lambd")],
+)
+def test_a_hyperparameter_that_cannot_change_is_refused(place, changes, said):
+    with pytest.raises(tiltyard.TiltyardError, match=said):
+        tiltyard.Trainer(config(), **place).set_hyperparameters(**changes)
+
+
+def test_weights_and_steps_carry_over_to_another_game_and_survive_a_wrong_one(place):
+    with tiltyard.Trainer(config(ENDLESS), **place) as trainer:
+        first = trainer.learn(1500)
+        weights = trainer.get_weights()
+        trainer.set_env("scene:ball", env_args={"no_such_option": 1})
+        with pytest.raises(tiltyard.TiltyardError, match="no_such_option"):
+            trainer.learn(10)
+
+        trainer.set_env(env_args=[], environment_parameters={"gravity": 500})
+
+        assert same(trainer.get_weights(), weights)
+        second = trainer.learn(500)
+    assert second.steps["Ball"] >= first.steps["Ball"] + 500
+    assert second.mean_rewards["Ball"] < first.mean_rewards["Ball"]
+
+
+def test_a_callback_can_look_at_the_weights_and_end_the_call(place):
+    seen = []
+
+    def look(summary):
+        seen.append(trainer.get_weights())
+        return np.less(summary.step, 1000)
+
+    with tiltyard.Trainer(config(ENDLESS), **place, callbacks=[look]) as trainer:
+        result = trainer.learn()
+
+    assert [summary.step for summary in result.summaries] == [500, 1000]
+    assert not same(*seen)
+
+
+def test_ctrl_c_saves_and_then_interrupts_the_program(place, results):
+    def interrupt(_):
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        tiltyard.train(config(ENDLESS), **place, callbacks=[interrupt])
+
+    assert results.checkpoint().step >= 500
+
+
+def test_a_misspelt_argument_is_named():
+    with pytest.raises(tiltyard.TiltyardError, match="Did you mean run_id"):
+        tiltyard.Trainer(config(), runid="a")
