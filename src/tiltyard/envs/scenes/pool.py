@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.settings.game import EnvSettings
-from tiltyard.settings.parameters import Sampler
+from tiltyard.settings.parameters import ParameterValue, samplers_among
 from tiltyard.specs import Array, BehaviorKey
 from tiltyard.steps import Actions, EnvRestart, EnvStep
 
@@ -14,7 +14,11 @@ class ScenePool:
     """An `EnvPool` that simulates in `receive`, so that the time counts as the game's."""
 
     def __init__(
-        self, env: EnvSettings, env_ids: Iterable[int], seed: int, parameters: Mapping[str, Sampler]
+        self,
+        env: EnvSettings,
+        env_ids: Iterable[int],
+        seed: int,
+        parameters: Mapping[str, ParameterValue],
     ) -> None:
         assert env.scene is not None
         self._scenes = {
@@ -51,9 +55,9 @@ class ScenePool:
 
         return picture_of(self._scenes[env_id])
 
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
         for scene in self._scenes.values():
-            scene.set_parameters(parameters)
+            scene.set_parameters(samplers_among(parameters))
 
     def reset(self) -> None:
         self._to_reset.update(self._scenes)
