@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tiltyard.version import __version__
+
 if TYPE_CHECKING:
     from tiltyard.api.result import Result
     from tiltyard.api.settings import load_settings
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     from tiltyard.wrappers.single import gymnasium_env
     from tiltyard.wrappers.vector import gymnasium_vector_env
 
-__version__ = "0.1.0"
 __all__ = [
     "EngineConfigurationChannel",
     "Environment",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import tiltyard
 from tests.support.demos import Episode, write_demo
 from tests.support.runs import SAC, config
 from tiltyard.envs.scenes.catalog import make_scene
@@ -104,3 +105,13 @@ def test_all_features_work_together_with_memory_collectors_and_learners(results,
     state = results.checkpoint("Team").state
     assert state["weights"]["critic.largest_group"] == 3
     assert all(state["optimizer"][f"{part}.steps"] > 0 for part in ("cloning", "rewards.rnd"))
+
+
+def test_a_missing_recording_matters_only_to_a_behaviour_that_the_game_has(results):
+    imitator = {"behavioral_cloning": {"demo_path": "absent.demo"}}
+    source = config({"max_steps": 100}, behaviors={"Duel": imitator})
+    place = {"results_dir": results.directory, "force": True}
+
+    assert tiltyard.train(source, env="scene:ball", **place).steps["Ball"] > 100
+    with pytest.raises(tiltyard.TiltyardError, match=r"no demonstration at absent\.demo"):
+        tiltyard.train(source, env="scene:duel", **place)

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tiltyard import __version__
 from tiltyard.checkpoints.disk import explaining, write_json
 from tiltyard.checkpoints.seal import Seal
+from tiltyard.version import __version__
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from collections.abc import Sequence
 
-from tiltyard import __version__
+from tiltyard.version import __version__
 
 _COMMANDS = {
     "train": "Train the behaviours of a Unity game or another environment.",

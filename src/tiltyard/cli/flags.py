@@ -5,10 +5,10 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tiltyard import __version__
 from tiltyard.cli.arguments import Arguments
 from tiltyard.cli.commands import parser_of
 from tiltyard.settings.overrides import EVERY_BEHAVIOR, OLD_FLAGS, OVERRIDABLE, flag_of
+from tiltyard.version import __version__
 
 # Scripts shorten these, so a prefix is looked up here first. Never add one of our flags.
 _MLAGENTS_FLAGS = """

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard import __version__
+from tiltyard.version import __version__
 
 ENVIRONMENT = "environment"
 ACTING = "acting"

@@ -108,6 +108,8 @@ class GAIL(RewardModel):
         with sdpa_kernel(SDPBackend.MATH):  # the faster kernels have no second derivative
             chances, _ = self._net(mixed, self._noise(len(first)))
         (slope,) = torch.autograd.grad(chances.sum(), first, create_graph=True)
+        if moments := self._normalizer.moments.get(0):  # the slope is that along raw values
+            slope = slope / tensor(moments.deviation, self.device)
         return ((slope.square().sum(dim=1) + _TINY).sqrt() - 1).square().mean()
 
     def _adapt(self, buffer: Buffer, steps: Array, figures: Tensor) -> None:

@@ -18,6 +18,7 @@ from tiltyard.runtime.saver import Saver
 from tiltyard.runtime.sizing import require_memory
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.section import local_path
+from tiltyard.settings.support import require_all_supported
 from tiltyard.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def admit(name: str, spec: BehaviorSpec, run: Run, machines: int) -> Admission:
     """`machines` is how many its learners are on."""
     options = run.settings.checkpoint_settings
     settings = run.scaled(run.settings.for_behavior(name))
+    require_all_supported({repr(name): settings}, reads_demonstrations=not options.inference)
     require_trainable(name, spec, settings.network_settings)
     if not options.inference:
         require_memory(name, spec, settings, machines)

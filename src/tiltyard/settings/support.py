@@ -1,7 +1,7 @@
 """What a valid config may ask for that cannot be trained."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
@@ -14,11 +14,20 @@ _ATTENTION_HEADS = 4
 
 
 def require_supported(settings: RunSettings) -> None:
-    """Refuse before a game is started."""
+    """Refuse before a game is started, unless the game may yet show only trainable behaviours."""
+    places = settings.behaviors_by_place
+    reads_demonstrations = not settings.checkpoint_settings.inference
+    if all(any(_refusals(behavior, reads_demonstrations)) for behavior in places.values()):
+        require_all_supported(places, reads_demonstrations)
+
+
+def require_all_supported(
+    places: Mapping[str, BehaviorSettings], reads_demonstrations: bool
+) -> None:
     refusals = [
         f"{place}: {refusal}"
-        for place, behavior in settings.behaviors_by_place.items()
-        for refusal in _refusals(behavior, not settings.checkpoint_settings.inference)
+        for place, behavior in places.items()
+        for refusal in _refusals(behavior, reads_demonstrations)
     ]
     if refusals:
         raise SettingsError("\n  ".join(["This config cannot be trained:", *refusals]))

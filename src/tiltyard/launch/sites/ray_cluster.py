@@ -11,9 +11,9 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tiltyard import __version__
 from tiltyard.errors import SettingsError
 from tiltyard.launch.sites.ray_roles import node_problem
+from tiltyard.version import __version__
 
 _SECONDS_TO_ANSWER = 60
 

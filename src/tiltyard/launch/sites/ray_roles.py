@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import RayError
 
-from tiltyard import __version__
 from tiltyard.errors import LearnerLostError, TiltyardError
 from tiltyard.launch.host import Death, Deliver, LocalHost
 from tiltyard.launch.pools import PoolPlan
 from tiltyard.unity.executable import find_executable
+from tiltyard.version import __version__
 
 if TYPE_CHECKING:
     from tiltyard.runtime.messages import Orders
