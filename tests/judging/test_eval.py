@@ -74,7 +74,7 @@ def test_without_a_game_it_waits_for_the_editor_and_reports_group_returns(tmp_pa
     output = capsys.readouterr()
     assert "Press Play" in output.err
     assert "Mean return          7.000 (95% interval 7.000 to 7.000)" in output.out
-    assert "Mean group return    28.000" in output.out
+    assert "Mean group return    14.000" in output.out  # the sum over a team of two
 
 
 def test_a_seed_fixes_the_result(ball, judge):

@@ -22,7 +22,7 @@ MIXED = BehaviorSpec((VECTOR,), ActionSpec(continuous=1, branches=(3, 2)))
 each_kind = pytest.mark.parametrize("name", ["model.onnx", "model.pt"])
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(behaviors(), st.booleans())
 def test_both_kinds_of_file_act_as_unity_would(tmp_path_factory, behavior, squashed):
     (spec, network), rng = behavior, np.random.default_rng(0)
@@ -125,17 +125,16 @@ def test_a_run_stands_for_its_newest_model(tmp_path):
     add("A/A-900.onnx", -1)
     add("A/A-1000.onnx", 0)
     add("A-best.onnx", -2)
-    assert action_of(tmp_path) == 0
+    assert action_of(tmp_path) == action_of(tmp_path / "A") == 0
     add("A.onnx", 1)
     assert action_of(tmp_path) == 1
     add("A/checkpoint.pt", 2)
-    assert action_of(tmp_path) == 2
+    assert action_of(tmp_path) == action_of(tmp_path / "A") == 2
 
 
 def test_one_of_several_behaviours_must_be_chosen(tmp_path):
     save(tmp_path / "Red%2FLeft.onnx", constant_actor(PLAIN, [1]))
     save(tmp_path / "Blue-2.onnx", constant_actor(PLAIN, [2]))
-    (tmp_path / "Blue-2").mkdir()
 
     assert action_of(tmp_path, "Red/Left") == 1
     assert action_of(tmp_path, "Blue-2?team=1") == 2

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.cli.commands import parser_of
 from tiltyard.cli.flags import add_setting_flags, overrides_in
-from tiltyard.cli.output import show
+from tiltyard.cli.output import log_on_stderr, show
+from tiltyard.metrics.console import one_line
 from tiltyard.settings.game import EngineSettings, EnvSettings
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def run(words: Sequence[str]) -> None:
     typed = _parser().parse_args(words)
     flags = {key: value for key, value in overrides_in(vars(typed)).items() if key in _SETTINGS}
     # Not only warnings: the Editor's user must be told when to press Play.
-    logging.basicConfig(stream=sys.stderr, format="[%(levelname)s] %(message)s", force=True)
+    log_on_stderr("[%(levelname)s] %(message)s")
     logging.getLogger("tiltyard").setLevel(logging.DEBUG if "debug" in flags else logging.INFO)
 
     from tiltyard.judging.evaluation import evaluate
@@ -79,8 +80,9 @@ def _as_data(score: "Score") -> dict[str, Any]:
 
 
 def _as_text(behavior: str, score: "Score") -> str:
+    noun = "episode" if score.episodes == 1 else "episodes"
     lines = [
-        f"{behavior}: {score.episodes:,} episode{'s' * (score.episodes != 1)} of {score.model}",
+        one_line(f"{behavior}: {score.episodes:,} {noun} of {score.model}"),
         f"Mean return          {_in_words(score.own_return)}",
     ]
     if score.group_return is not None:

@@ -20,7 +20,7 @@ class Cast:
     def __init__(self, path: Path, deterministic: bool, random: np.random.Generator) -> None:
         self._path = path
         self._asked_for = self._files = find_models(path)
-        if path.is_file() and (run := run_around(path)):
+        if (run := run_around(path)) and run != path.resolve():
             others = models_of_run(run)
             if self._asked_for.keys() <= others.keys():
                 self._files = others | self._asked_for

@@ -1,5 +1,6 @@
 """Putting an evaluation together."""
 
+import logging
 import secrets
 import shutil
 import tempfile
@@ -24,6 +25,8 @@ from tiltyard.settings.document import read_document
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.problems import Report
 from tiltyard.specs import Array
+
+logger = logging.getLogger(__name__)
 
 
 @runtime_checkable
@@ -70,13 +73,15 @@ def evaluate(
 
 def _curriculum_of(run: Path | None) -> tuple[Any, dict[str, int]]:
     """A run's environment parameters as written, and the lessons that it reached."""
-    if run is None or not (run / layout.CONFIGURATION).is_file():
+    if run is None:
         return None, {}
     path = run / layout.CONFIGURATION
     written = read_document(path, Report(str(path)))
     status = TrainingStatus(run / layout.STATUS)
     status.read()
     parameters = written.get("environment_parameters") if isinstance(written, dict) else None
+    if parameters:
+        logger.info("Using the environment parameters of %s.", path)
     return parameters, status.lessons
 
 

@@ -21,6 +21,8 @@ def find_models(path: Path) -> dict[str, Path]:
         )
     if models := models_of_run(path):
         return models
+    if model := _latest(path.resolve()):  # one behaviour's folder
+        return {path.resolve().name: model}
     raise CheckpointError(
         f"{path} holds no model. Give the folder of one run that has saved, such as "
         "results/RUN_ID, or a checkpoint (.pt) or an ONNX file."
@@ -31,19 +33,16 @@ def models_of_run(run: Path) -> dict[str, Path]:
     """Each behaviour's latest."""
     names = {directory.name for directory in layout.behavior_dirs(run)}
     finals = {file.stem for file in run.glob("*.onnx")}
-    names |= {stem for stem in finals if not _VARIANT.search(stem)}
+    originals = {*names, *finals, run.resolve().name}
+    names |= {s for s in finals if not _VARIANT.search(s) or _VARIANT.sub("", s) not in originals}
     return {name: model for name in sorted(names) if (model := _latest(run / name))}
 
 
 def run_around(path: Path) -> Path | None:
     """The run folder that `path` is, or lies in."""
     path = path.resolve()
-    if path.is_dir():
-        return path
-    places = [path.parent]
-    if path.name in (layout.LATEST, layout.PREVIOUS) or path.stem.startswith(path.parent.name):
-        places.append(path.parent.parent)
-    return next((run for run in places if (run / layout.LOGS).is_dir()), None)
+    places = [path, *path.parents[: 1 if path.is_dir() else 2]]
+    return next((run for run in places if (run / layout.CONFIGURATION).is_file()), None)
 
 
 def by_behavior(models: dict[str, Path], behavior: str) -> Path | None:

@@ -53,7 +53,7 @@ class OnnxNetwork:
         results = dict(zip(self._outputs, fetched, strict=True))
         absent = np.zeros((rows, 0), np.float32)
         discrete = results.get(_DISCRETE, absent)
-        if self._is_version_2 and self.actions.branches:  # it leaves the drawing to Unity
+        if self.version == 2 and self.actions.branches:  # it leaves the drawing to Unity
             discrete = choose(discrete, allowed, self.actions, self._random)
         actions = Actions(results.get(_CONTINUOUS, absent), discrete.astype(np.int32))
         return actions, results.get(_MEMORY_OUT, absent).reshape(rows, self.memory_size)
@@ -73,7 +73,7 @@ class OnnxNetwork:
         version = trial["version_number"].item()
         if version not in (2, 3):
             raise ValueError(f"its version_number is {version:g}, and only 2 and 3 are known")
-        self._is_version_2 = version == 2
+        self.version = int(version)
         self._takes_masks = _MASKS in inputs
         # Some exporters wrote a memory_size of 0 into recurrent models, so go by the input.
         self.memory_size: int = inputs[_MEMORY_IN][-1] if _MEMORY_IN in inputs else 0
@@ -91,14 +91,14 @@ class OnnxNetwork:
         if self.memory_size:
             self._outputs[_MEMORY_OUT] = _MEMORY_OUT
         branches: tuple[int, ...] = ()
-        if _DISCRETE in widths and self._is_version_2:
+        if _DISCRETE in widths and self.version == 2:
             branches = _branches_by_masks(graph, widths[_DISCRETE])
         elif _DISCRETE in widths:
             branches = tuple(int(size) for size in trial["discrete_action_output_shape"].flat)
         self.actions = ActionSpec(widths.get(_CONTINUOUS, 0), branches)
 
     def _by_input(self, observations: Sequence[Array]) -> dict[str, Array]:
-        if not self._is_version_2:
+        if self.version != 2:
             return {f"obs_{index}": values for index, values in enumerate(observations)}
         vectors = [v for v in observations if v.ndim - 1 == ObservationKind.VECTOR.value]
         images = [v for v in observations if v.ndim - 1 == ObservationKind.IMAGE.value]
