@@ -25,7 +25,10 @@ INTRODUCTION = """\
 Every key of a config, with its flag. `make docs` generates this page from the code.
 [Configuration](configuration.md) tells how a file is read, and how to get these keys in an editor.
 """
-_KINDS = {"hyperparameters": HYPERPARAMETERS, "sampler_parameters": SAMPLERS}
+_KINDS: dict[str, dict[Any, Any]] = {
+    "hyperparameters": HYPERPARAMETERS,
+    "sampler_parameters": SAMPLERS,
+}
 _CHILDREN = {
     "default_settings": BEHAVIOR,
     "behaviors": BEHAVIOR,
@@ -166,7 +169,7 @@ def _keys_by_kind(kind_key: str, section: str) -> list[Schema]:
 def _property(section: str, key: str, field: FieldInfo) -> Schema:
     options = _options(field.annotation)
     if child := _child(section, key):
-        inner = {"$ref": f"#/definitions/{child.split()[-1]}"}
+        inner: Schema = {"$ref": f"#/definitions/{child.split()[-1]}"}
         if get_origin(options[0]) is dict:
             inner = {"type": "object", "additionalProperties": inner}
         elif get_origin(options[0]) is tuple:
@@ -175,7 +178,7 @@ def _property(section: str, key: str, field: FieldInfo) -> Schema:
         forms = [inner, {"type": "null"}] if may_be_off else [inner]
     else:
         forms = [form for option in options for form in _forms(option, field)]
-    described = {"description": field.description} if field.description else {}
+    described: Schema = {"description": field.description} if field.description else {}
     if isinstance(field.default, bool | int | float | str):
         described["default"] = field.default
     return described | (

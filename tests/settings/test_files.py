@@ -191,3 +191,9 @@ def test_a_damaged_file_loads_or_gets_a_message(load, edits):
     except SettingsError:
         return
     assert load_settings(loaded.as_dict(), {}) == loaded
+
+
+@pytest.mark.parametrize("length", [252, 5000])
+def test_a_name_too_long_for_the_disk_gets_a_message(tmp_path, length):
+    with pytest.raises(SettingsError):
+        load_settings(tmp_path / ("x" * length), {})

@@ -1,11 +1,19 @@
 """Mistakes that ML-Agents lets pass. Working files have them, so they only get a warning."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from tiltyard.settings.keys import BEHAVIOR, KEYS, LESSON, SWITCHES, cure_for_unknown, section_at
+from tiltyard.settings.keys import (
+    BEHAVIOR,
+    KEYS,
+    LESSON,
+    SWITCHES,
+    closest,
+    cure_for_unknown,
+    section_at,
+)
 from tiltyard.settings.network import Activation
 from tiltyard.settings.parameters import WrittenSampler
 from tiltyard.settings.problems import KeyPath, Report
@@ -40,14 +48,15 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
     is_sampler = written.keys() >= _SAMPLER_KEYS and "curriculum" not in written
     known = [*_SAMPLER_KEYS, "resampling_interval"] if is_sampler else KEYS.get(section or "", [])
     lenient = is_sampler or section in IGNORE_UNKNOWN_KEYS
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in written.items():
         key = str(name)
         here = (*path, key)
         if (section, key) == (BEHAVIOR, "framework"):  # in the configuration.yaml of some releases
             report.warn(here, "obsolete, so it is ignored; remove it")
         elif lenient and key not in known:
-            report.warn(here, f"unknown key, so it is ignored; {cure_for_unknown(here)}")
+            if not report.is_flooded:
+                report.warn(here, f"unknown key, so it is ignored; {cure_for_unknown(here)}")
         elif (section, key) == ("network_settings", "activation") and not _is_activation(value):
             # ML-Agents has no such key, so files that work there name any function.
             choices = ", ".join(Activation)
@@ -62,6 +71,14 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
         else:
             kept[key] = forgive(value, report, here)
     return kept
+
+
+def ignore_unknown(path: KeyPath, known: Collection[str], report: Report) -> None:
+    """For a key of an older format, whose sections are not today's."""
+    if not report.is_flooded:
+        guess = closest(str(path[-1]), list(known))
+        cure = f"did you mean {guess}?" if guess else "remove it"
+        report.warn(path, f"unknown key, so it is ignored; {cure}")
 
 
 def _is_activation(value: Any) -> bool:

@@ -10,7 +10,7 @@ from tiltyard.settings.behavior import BehaviorSettings, merge, over_defaults
 from tiltyard.settings.document import read_document
 from tiltyard.settings.keys import closest
 from tiltyard.settings.legacy.flat import from_flat, is_flat
-from tiltyard.settings.legacy.parameters import OLD_SECTIONS, old_parameters, refuse_as_config
+from tiltyard.settings.legacy.parameters import OLD_SECTIONS, FileKind, old_parameters, require_kind
 from tiltyard.settings.leniency import forgive
 from tiltyard.settings.overrides import apply_overrides, old_flags_in
 from tiltyard.settings.parameters import ParameterSettings, read_parameter
@@ -67,7 +67,7 @@ def _read(source: Path | Mapping[str, Any] | None, report: Report) -> Mapping[st
         raise SettingsError(
             f"{report.source} {found}. A config lists each behaviour's settings under `behaviors:`."
         )
-    refuse_as_config(written, report.source)
+    require_kind(written, FileKind.CONFIG, report.source)
     return written
 
 
@@ -88,6 +88,8 @@ def _read_behaviors(
             defaults = BehaviorSettings.model_validate(written_defaults)
     behaviors = {}
     for name, entry in _named(written.get("behaviors", {}), ("behaviors",), report).items():
+        if report.problems and report.is_flooded:  # each would repeat the faults of the defaults
+            break
         if inherit and isinstance(entry, dict) and defaults:
             entry = over_defaults(defaults, entry)
         elif inherit and isinstance(entry, dict) and isinstance(written_defaults, dict):

@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 KeyPath = tuple[str | int, ...]
 
 _MOST_SHOWN = 100
+_MOST_EXPLAINED = 300
 
 
 @dataclass
@@ -27,9 +28,17 @@ class Report:
     def warn(self, path: KeyPath, text: str) -> None:
         where = "" if path in self.flags else f"{self.source}, "
         warning = where + self._describe(path, text)
-        if warning not in self._warnings:  # many behaviours may inherit one key
+        # Many behaviours may inherit one key.
+        if warning not in self._warnings and len(self._warnings) < _MOST_EXPLAINED:
             self._warnings.add(warning)
             logger.warning("%s", warning)
+            if len(self._warnings) == _MOST_EXPLAINED:
+                logger.warning("Further warnings about %s are left out.", self.source)
+
+    @property
+    def is_flooded(self) -> bool:
+        """Guessing what a key meant is slow, and a wrong file can have many thousands."""
+        return max(len(self._warnings), len(self.problems)) >= _MOST_EXPLAINED
 
     def reject(self, path: KeyPath, text: str) -> None:
         self.problems.append((path, text))

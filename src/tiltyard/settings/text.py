@@ -1,6 +1,7 @@
 """A config file's text, with the marks of editors and web pages taken out."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -24,9 +25,9 @@ def read_text(path: Path) -> str:
 
 
 def _read_bytes(path: Path) -> bytes:
-    if path.is_dir():
-        raise SettingsError(f"The config {path} is a folder. Name the YAML file in it.")
     try:
+        if path.is_dir():
+            raise SettingsError(f"The config {path} is a folder. Name the YAML file in it.")
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
@@ -46,7 +47,7 @@ def _read_bytes(path: Path) -> bytes:
 def _cure_for_missing(path: Path) -> str:
     # Notepad adds .txt, and Explorer hides it.
     for name in (f"{path.name}.txt", f"{path.stem}.yaml", f"{path.stem}.yml"):
-        if path.with_name(name).is_file():
+        if os.path.isfile(path.with_name(name)):  # noqa: PTH113 (Path raises on a long name)
             return f"Did you mean {path.with_name(name)}?"
     return "Check the path, and put it in quotes if it has spaces."
 

@@ -35,7 +35,7 @@ def reporting(report: Report, path: KeyPath) -> Iterator[None]:
         for error in errors:
             if not _follows_from_another(error, errors):
                 here = (*path, *error["loc"])
-                report.reject(here, _explain(error, here))
+                report.reject(here, error["msg"] if report.is_flooded else _explain(error, here))
 
 
 def needs_keys(value: object) -> str:
@@ -58,6 +58,8 @@ def _is_a_behavior(value: object) -> bool:
 def _explain(error: ErrorDetails, path: KeyPath) -> str:
     value, context = error["input"], error.get("ctx", {})
     match error["type"]:
+        case "extra_forbidden" if path == ("default",):
+            return "unknown key; it is now called default_settings"
         case "extra_forbidden" if len(path) == 1 and _is_a_behavior(value):
             return "unknown key; if it names a behaviour, put it under `behaviors:`"
         case "model_type" if path[:-1] == ("behaviors",) and path[-1] in KEYS[BEHAVIOR]:

@@ -156,3 +156,12 @@ def test_any_flat_config_loads_or_gets_a_message(config):
     except SettingsError:
         return
     assert load_settings(settings.as_dict(), {}).behaviors == settings.behaviors
+
+
+def test_inheriting_cannot_multiply_a_file_beyond_the_limit(caplog):
+    default = {f"stray{number}": 1 for number in range(1000)}
+
+    with pytest.raises(SettingsError, match="limit of 100,000"):
+        load_settings({"default": default, **{f"B{number}": {} for number in range(1000)}}, {})
+
+    assert "Further warnings" in caplog.messages[-1]

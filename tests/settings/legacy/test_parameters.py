@@ -119,3 +119,16 @@ def test_on_a_resume_only_a_typed_lesson_counts():
         return settings_for(config, flags).checkpoint_settings.lesson
 
     assert (lesson(), lesson(resume=True), lesson(resume=True, lesson="2")) == (1, None, 2)
+
+
+@pytest.mark.parametrize(
+    ("flag", "content", "cure"),
+    [
+        ("curriculum", SAMPLERS, "after --sampler"),
+        ("sampler", LESSONS, "after --curriculum"),
+        ("sampler", {"default": {"trainer": "ppo"}}, "without a flag"),
+    ],
+)
+def test_a_file_after_the_wrong_flag_is_told_its_place(save, flag, content, cure):
+    with pytest.raises(SettingsError, match=cure):
+        settings_for(ANY_BEHAVIOR, {flag: save("old.yaml", content)})

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from tiltyard.errors import SettingsError
+from tiltyard.settings.document import MAX_DEPTH, MAX_VALUES
 from tiltyard.settings.hyperparameters import HYPERPARAMETERS, TrainerType
-from tiltyard.settings.keys import BEHAVIOR, KEYS, TOP, closest
-from tiltyard.settings.leniency import read_switch
+from tiltyard.settings.keys import BEHAVIOR, KEYS, TOP
+from tiltyard.settings.leniency import ignore_unknown, read_switch
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import Float, shown
 from tiltyard.settings.validation import needs_keys
@@ -60,9 +62,15 @@ def from_flat(written: Mapping[str, Any], report: Report) -> dict[str, Any]:
     config = {key: value for key, value in written.items() if key in KEYS[TOP]}
     entries = {str(name): entry for name, entry in written.items() if name not in config}
     inherited = _keys_of(_DEFAULT, entries, report) if _DEFAULT in entries else {}
-    config["behaviors"], removed = {}, []
+    config["behaviors"], removed, size = {}, [], 0
     for name in entries:
         keys = inherited | _keys_of(name, entries, report)
+        size += _size({key: given.value for key, given in keys.items()})
+        if size > MAX_VALUES:
+            raise SettingsError(
+                f"{report.source}: with `default` written out in every entry, the file passes the "
+                f"limit of {MAX_VALUES:,} keys and values. Remove the entries that are not in use."
+            )
         if "trainer" in keys and str(keys["trainer"].value).lower() in _REMOVED_TRAINERS:
             removed.append(keys["trainer"])
         elif name == _DEFAULT:
@@ -82,14 +90,20 @@ def from_flat(written: Mapping[str, Any], report: Report) -> dict[str, Any]:
     return config
 
 
+def _size(value: Any) -> int:
+    if isinstance(value, Mapping):
+        return 1 + len(value) + sum(map(_size, value.values()))
+    return 1 + sum(map(_size, value)) if isinstance(value, list) else 1
+
+
 def _keys_of(name: str, entries: Mapping[str, Any], report: Report) -> dict[str, _Value]:
     """An entry's own keys. An entry may be the name of another, to stand for that one."""
-    entry, visited = entries[name], {name}
-    while isinstance(entry, str) and entry in entries and entry not in visited:
-        name, entry = entry, entries[entry]
-        visited.add(name)
+    owner, entry = name, entries[name]
+    for _ in range(MAX_DEPTH):
+        if isinstance(entry, str) and entry in entries:
+            owner, entry = entry, entries[entry]
     if isinstance(entry, Mapping):
-        return {str(key): _Value(value, (name, str(key))) for key, value in entry.items()}
+        return {str(key): _Value(value, (owner, str(key))) for key, value in entry.items()}
     if isinstance(entry, str):
         report.reject((name,), f"{shown(entry)} leads to no entry with keys; name one that has")
     elif entry is not None:
@@ -133,9 +147,7 @@ class _Entry:
                     "this is today's form, but other entries are flat; list its keys one level up",
                 )
             elif key not in _KNOWN:
-                guess = closest(key, _KNOWN)
-                cure = f"did you mean {guess}?" if guess else "remove it"
-                self._report.warn(given.origin, f"unknown key, so it is ignored; {cure}")
+                ignore_unknown(given.origin, _KNOWN, self._report)
             elif place and self._applies(place, has_memory):
                 self._put(place, given)
 

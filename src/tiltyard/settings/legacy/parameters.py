@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,10 @@ from pydantic import Field
 
 from tiltyard.errors import SettingsError
 from tiltyard.settings.document import read_document
-from tiltyard.settings.keys import KEYS, TOP, closest
+from tiltyard.settings.keys import KEYS
 from tiltyard.settings.legacy.flags import OldFlags
+from tiltyard.settings.legacy.flat import is_flat
+from tiltyard.settings.leniency import ignore_unknown
 from tiltyard.settings.parameters import (
     CompletionCriteria,
     ConstantSampler,
@@ -41,17 +44,29 @@ class _OldCurriculum(Section):
     parameters: dict[str, tuple[Float, ...]]
 
 
-def refuse_as_config(written: Mapping[str, Any], source: str) -> None:
-    """These files hold no trainer's settings, so to name one as the config is a slip."""
-    if written.keys() & {*KEYS[TOP], *OLD_SECTIONS}:
-        return
+class FileKind(StrEnum):
+    CONFIG = "config"
+    CURRICULUM = "curriculum"
+    SAMPLER = "sampler"
+
+
+def require_kind(written: Any, wanted: FileKind, source: str) -> None:
+    """The three files are easily mixed up, and none makes sense as another."""
+    found = _kind_of(written) if isinstance(written, Mapping) else None
+    if found not in (None, wanted):
+        place = "first, without a flag" if found is FileKind.CONFIG else f"after --{found}"
+        raise SettingsError(f"{source} is a {found} file, not a {wanted} file. Name it {place}.")
+
+
+def _kind_of(written: Mapping[str, Any]) -> FileKind | None:
+    if written.keys() & {"behaviors", "default_settings", *OLD_SECTIONS} or is_flat(written):
+        return FileKind.CONFIG
     keys = {key for entry in written.values() if isinstance(entry, Mapping) for key in entry}
-    for kind, marks in (("curriculum", {"thresholds"}), ("sampler", {_INTERVAL, _TYPE_KEYS[0]})):
-        if marks & {*keys, *written}:
-            raise SettingsError(
-                f"{source} is a {kind} file of ML-Agents 0.16 or earlier, not a trainer's config. "
-                f"Name the trainer's config first, if you have one, and this file after --{kind}."
-            )
+    if "thresholds" in keys or "thresholds" in written:
+        return FileKind.CURRICULUM
+    if _TYPE_KEYS[0] in keys or _INTERVAL in written:
+        return FileKind.SAMPLER
+    return None
 
 
 def old_parameters(
@@ -75,7 +90,8 @@ def old_parameters(
             _add_curriculum_file(lessons, path, alone or composed(path.stem), behaviors)
     if flags.sampler:
         own = Report(str(path := flags.find(flags.sampler)))
-        samplers |= _samplers(read_document(path, own), (), own)
+        require_kind(written := read_document(path, own), FileKind.SAMPLER, own.source)
+        samplers |= _samplers(written, (), own)
         own.raise_problems()
         _notify(own.source, "a sampler file of ML-Agents 0.16 or earlier")
     for name in lessons.keys() & samplers.keys():
@@ -111,6 +127,7 @@ def _add_curriculum_file(lessons: Parameters, path: Path, name: str, behaviors: 
     """`name` is the behaviour, if the file does not name any."""
     report = Report(str(path))
     written = read_document(path, report)
+    require_kind(written, FileKind.CURRICULUM, report.source)
     kind = "a curriculum file of ML-Agents 0.16 or earlier"
     if isinstance(written, dict) and written.keys() & _OldCurriculum.model_fields.keys():
         _add_curriculum(lessons, name, written, (), report, behaviors)
@@ -225,7 +242,5 @@ def _known(
     """Those releases ignored other keys."""
     for key in written:
         if key not in known:
-            guess = closest(str(key), list(known))
-            cure = f"did you mean {guess}?" if guess else "remove it"
-            report.warn((*path, key), f"unknown key, so it is ignored; {cure}")
+            ignore_unknown((*path, key), known, report)
     return {key: value for key, value in written.items() if key in known}
