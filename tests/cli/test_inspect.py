@@ -119,6 +119,7 @@ def test_a_model_gives_what_unity_will_feed_it_and_get_back(inspect, tmp_path):
     assert [figures[key] for key in ("kind", "opset", "memory_size")] == ["model", 9, 128]
     assert figures["observation_shapes"] == [[8], [3, 20, 20]]
     assert figures["action_spec"] == {"continuous_size": 2, "discrete_branches": [3, 2]}
+    assert figures["version_number"] == 3
     assert figures["inputs"]["action_masks"] == ["batch", 5]
     assert figures["outputs"]["discrete_actions"] == ["batch", 2]
 
@@ -135,6 +136,12 @@ def test_a_file_that_cannot_be_described_gets_a_short_error(inspect, tmp_path, n
     assert err.startswith("Error: ")
     assert str(tmp_path / name) in err
     assert len(err) < 600
+
+
+def test_an_error_holds_no_control_codes(inspect, tmp_path):
+    _, _, err = inspect(tmp_path / "\x1b[2J.demo")
+
+    assert r"\x1b[2J.demo" in err
 
 
 def test_a_demonstration_is_described_without_loading_torch(tmp_path):

@@ -19,6 +19,7 @@ def describe(path: Path) -> Figures:
         "kind": "model",
         "producer": f"{model.producer_name} {model.producer_version}".strip(),
         "opset": next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), None),
+        "version_number": network.version,
         "observation_shapes": [list(shape) for shape in network.shapes],
         "action_spec": action_figures(network.actions),
         "memory_size": network.memory_size,
