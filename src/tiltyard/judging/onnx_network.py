@@ -33,7 +33,7 @@ class OnnxNetwork:
             self._describe(model.graph)
         except Exception as error:  # neither library has one base class for its failures
             raise CheckpointError(
-                f"{path} cannot be run as an ML-Agents model: {str(error).rstrip('.')}. "
+                f"{path} cannot be run as an ML-Agents model: {str(error).strip().rstrip('.')}. "
                 "Give a file that tiltyard or mlagents-learn exported."
             ) from error
 
