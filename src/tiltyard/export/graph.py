@@ -8,9 +8,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-import tiltyard
 from tiltyard.networks.layers import LAYER_NORM_EPSILON
 from tiltyard.specs import Array
+from tiltyard.version import __version__
 
 # The one pair that Barracuda, Sentis and Inference Engine all import.
 OPSET, IR_VERSION = 9, 4
@@ -88,7 +88,7 @@ class Graph:
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
             producer_name="tiltyard",
-            producer_version=tiltyard.__version__,
+            producer_version=__version__,
         )
         serialized: bytes = model.SerializeToString()
         return serialized
