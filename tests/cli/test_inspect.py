@@ -126,7 +126,9 @@ def test_a_model_gives_what_unity_will_feed_it_and_get_back(inspect, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.demo", "a.pt", "a.onnx", "a.yaml", "missing.demo", "."])
 @pytest.mark.parametrize("content", [b"", b"PK\3\4 and then nonsense"])
-def test_a_file_that_cannot_be_described_gets_a_short_error(inspect, tmp_path, name, content):
+def test_a_file_that_cannot_be_described_gets_an_error_that_names_it(
+    inspect, tmp_path, name, content
+):
     if name.startswith("a."):
         (tmp_path / name).write_bytes(content)
 
@@ -135,7 +137,7 @@ def test_a_file_that_cannot_be_described_gets_a_short_error(inspect, tmp_path, n
     assert (status, out) == (1, "")
     assert err.startswith("Error: ")
     assert str(tmp_path / name) in err
-    assert len(err) < 600
+    assert "Traceback" not in err
 
 
 def test_an_error_holds_no_control_codes(inspect, tmp_path):
