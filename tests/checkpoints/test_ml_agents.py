@@ -2,14 +2,19 @@
 
 import os
 import zipfile
+from contextlib import suppress
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.checkpoints.runs import flip, resume, run_folder, train
 from tests.support.ml_agents import STEP, ball_modules, linear, write_checkpoint, write_run
 from tiltyard.checkpoints.checkpoint import read_checkpoint
 from tiltyard.errors import CheckpointError
+from tiltyard.runtime.saved_actor import load_actor
 
 
 def contents(run):
@@ -128,3 +133,22 @@ def test_a_checkpoint_with_other_contents_is_explained(tmp_path, change, message
 
     with pytest.raises(CheckpointError, match=message):
         read_checkpoint(write_checkpoint(tmp_path / "a.pt", modules))
+
+
+@given(st.data())
+def test_any_changed_tensor_gives_a_model_or_an_explanation(tmp_path_factory, data):
+    modules = ball_modules(data.draw(st.sampled_from(["ppo", "sac", "poca"])))
+    module = modules[data.draw(st.sampled_from(["Policy", "Policy", *modules]))]
+    name = data.draw(st.sampled_from(list(module)))
+    shapes = st.lists(st.sampled_from([0, 1, 2, 8, 16]), max_size=3)
+    kinds = st.sampled_from([torch.float32, torch.int64, torch.bool, torch.complex64])
+    tensors = st.builds(torch.zeros, shapes, dtype=kinds)
+    module[name] = data.draw(tensors | st.sampled_from([None, "text", {}]))
+    if module[name] is None:
+        del module[name]
+    path = write_checkpoint(tmp_path_factory.getbasetemp() / "changed" / "a.pt", modules)
+
+    with suppress(CheckpointError):
+        actor, normalizer = load_actor(path)
+        assert actor.head.in_features == 16
+        assert all(np.isfinite(part).all() for part in normalizer.apply([np.ones((1, 8))]))

@@ -62,6 +62,37 @@ def critic(signals, extra=0):
     return prefixed("network_body", body([8], extra)) | value_heads(signals)
 
 
+def group_critic(signals):
+    layers = {"_current_max_agents": torch.tensor(3)} | encoders([8])
+    layers |= linear("obs_encoder.self_ent_encoder.seq_layers.0", 8, 16)
+    layers |= linear("obs_action_encoder.self_ent_encoder.seq_layers.0", 10, 16)
+    for part in ("q", "k", "v", "out"):
+        layers |= linear(f"self_attn.fc_{part}", 16, 16)
+    for place in (0, 2):
+        layers |= linear(f"linear_encoder.seq_layers.{place}", 16, 16)
+    return prefixed("network_body", layers) | value_heads(signals, 17)
+
+
+def reward_modules():
+    """Curiosity and RND, with normalised encoders of 16 units."""
+    curiosity = (
+        prefixed("_state_encoder", body([8]))
+        | linear("inverse_model_action_encoding.0.seq_layers.0", 32, 256)
+        | linear("continuous_action_prediction", 256, 2)
+        | linear("forward_model_next_state_prediction.0.seq_layers.0", 18, 256)
+        | linear("forward_model_next_state_prediction.1", 256, 16)
+    )
+    rnd = {f"Module:RND-{part}": prefixed("_encoder", body([8])) for part in ("pred", "target")}
+    return {"Module:Curiosity": curiosity, **rnd}
+
+
+def gail_module():
+    """With use_vail and use_actions."""
+    bottleneck = {"_z_sigma": torch.rand(128), "_beta": torch.tensor(0.25)}
+    layers = linear("_z_mu_layer", 16, 128) | linear("_estimator.0", 128, 1)
+    return {"Module:GAIL": bottleneck | prefixed("encoder", body([8], extra=3)) | layers}
+
+
 def adam(*modules):
     """Each parameter's mean is a tenth of it, and its square a hundredth of its square."""
     parameters = [
@@ -88,6 +119,9 @@ def ball_modules(trainer="ppo", signals=("extrinsic",)):
             "Optimizer:critic": actor,
             "Optimizer:value_optimizer": adam(actor),
         }
+    if trainer == "poca":
+        value = group_critic(signals)
+        return {"Policy": actor, "Optimizer:critic": value, "Optimizer:adam": adam(actor, value)}
     value = critic(signals)
     if trainer == "ppo":
         both = adam(actor, value)

@@ -52,10 +52,12 @@ def restore(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> None:
         leader.version = state["version"]
         optimizer = Transfer(state["optimizer"], model.optimizer_state(), *signals)
         optimizer.copy()
-        parts = [part for part in optimizer.fresh_parts if part not in weights.fresh_parts]
-        fresh += [f"the optimiser of {_setting(part)}" for part in parts]
+        if parts := [part for part in optimizer.fresh_parts if part not in weights.fresh_parts]:
+            fresh.append(f"the optimiser of {', '.join(map(_setting, parts))}")
         if not optimizer.saved:
             fresh.append("the optimiser")
+        if checkpoint.is_from_ml_agents and checkpoint.trainer_type is TrainerType.SAC:
+            fresh += ["the entropy coefficients", "the replay buffer"]
     if fresh:
         logger.warning("Starting fresh in %r: %s.", leader.name, "; ".join(fresh))
     if dropped := [name for name in signals[0] if name not in signals[1]]:
@@ -99,7 +101,8 @@ def _other_network(leader: Leader, checkpoint: Checkpoint, weights: Transfer) ->
 
 def _cause(layer: str, checkpoint: Checkpoint, was: dict[str, Any], now: dict[str, Any]) -> str:
     if part := part_of(layer):
-        return f"the settings under reward_signals.{_setting(part)} changed"
+        others = ", use_actions or use_vail" if part == "rewards.gail" else ""
+        return f"reward_signals.{_setting(part)}.network_settings{others} changed"
     changed = [key for key in was if was[key] != now[key]]
     if checkpoint.is_from_ml_agents:  # whose tensors tell some settings only where they matter
         unsure = {"normalize", "goal_conditioning_type", "vis_encode_type"}

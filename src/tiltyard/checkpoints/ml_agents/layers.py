@@ -39,9 +39,10 @@ def normalizers_of(body: Tensors) -> dict[int, Tensor]:
         if found := re.fullmatch(r"(processors\.(\d+)\.normalizer\.)running_mean", name):
             own = under(found[1], plain)
             # Despite its name, running_variance is the sum of squared deviations.
-            parts = [
-                own[key] for key in ("normalization_steps", "running_mean", "running_variance")
-            ]
+            parts = own["normalization_steps"], own["running_mean"], own["running_variance"]
+            count, mean, squares = parts
+            if count.ndim or mean.shape != squares.shape or count <= 0 or (squares <= 0).any():
+                raise ValueError(name)
             states[int(found[2])] = torch.cat([part.double().flatten() for part in parts])
     return states
 

@@ -76,10 +76,18 @@ def _modules(content: Mapping[str, Any]) -> Modules:
     modules = {name: dict(entry) for name, entry in content.items() if "param_groups" not in entry}
     for module in modules.values():
         for name, tensor in module.items():
-            # Strides of zero would let a few bytes stand for any amount of memory.
-            if not isinstance(tensor, Tensor) or tensor.nbytes > tensor.untyped_storage().nbytes():
+            if not _is_ordinary(name, tensor):
                 raise ValueError(name)
     return modules
+
+
+def _is_ordinary(name: str, tensor: object) -> bool:
+    if not isinstance(tensor, Tensor) or tensor.is_complex() or tensor.is_quantized:
+        return False
+    if "weight" in name.rpartition(".")[2] and (tensor.ndim < 2 or not tensor.numel()):
+        return False
+    # Strides of zero would let a few bytes stand for any amount of memory.
+    return tensor.nbytes <= tensor.untyped_storage().nbytes()
 
 
 def _trainer(modules: Modules) -> TrainerType:
