@@ -188,7 +188,7 @@ class Environment:
     def _show(self) -> dict[str, BehaviorStep]:
         assert self._waiting is not None
         steps = {}
-        for key, step in self._waiting.steps.items():
+        for key, step in sorted(self._waiting.steps.items()):  # a game lists them in any order
             name = name_of(key)
             self._specs[name], steps[name] = step.spec, split(step)
         self._is_under_way = True
