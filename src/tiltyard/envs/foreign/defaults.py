@@ -15,19 +15,25 @@ from tiltyard.settings.network import VisualEncoder
 from tiltyard.specs import ObservationKind
 
 _AGENTS = 8  # over all copies: enough to share the cost of a decision
+_FOR_CONTINUOUS_ACTIONS = {
+    "hyperparameters": {"batch_size": 128, "num_epoch": 8, "beta": 0.003},
+    "network_settings": {"activation": "swish"},
+}
 _FOR_IMAGES = {
     "hyperparameters": {"learning_rate": 0.0003, "num_epoch": 4},
-    "network_settings": {"hidden_units": 256},
+    "network_settings": {"hidden_units": 256, "activation": "swish"},
 }
 
 
 def default_config(env: EnvSettings) -> dict[str, Any]:
     """This makes one copy of the environment, to look at it."""
     with closing(ForeignPool(env, [0], 0, {})) as pool:
-        sensors = [sensor for spec in pool.specs for sensor in spec.observations]
-        copies = math.ceil(_AGENTS / pool.agents)
+        specs, copies = pool.specs, math.ceil(_AGENTS / pool.agents)
     config = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
     behavior = config["default_settings"]
+    if any(spec.actions.continuous for spec in specs):
+        behavior = merge(behavior, _FOR_CONTINUOUS_ACTIONS)
+    sensors = [sensor for spec in specs for sensor in spec.observations]
     sides = [min(each.shape[1:]) for each in sensors if each.kind is ObservationKind.IMAGE]
     if sides and min(sides) < PICTURE_SIDE:
         encoder = {"vis_encode_type": VisualEncoder.FULLY_CONNECTED.value}

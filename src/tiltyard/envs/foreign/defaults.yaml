@@ -2,19 +2,20 @@
 default_settings:
   trainer_type: ppo
   hyperparameters:
-    batch_size: 128
+    batch_size: 256
     buffer_size: 2048
     learning_rate: 0.001
-    beta: 0.003
+    beta: 0.001
     epsilon: 0.2
     lambd: 0.95
-    num_epoch: 8
+    num_epoch: 4 # with more, noise undoes a task that is already solved
     learning_rate_schedule: linear
     max_grad_norm: 0.5
   network_settings:
     normalize: true
     hidden_units: 64
     num_layers: 2
+    activation: tanh
   reward_signals:
     extrinsic:
       gamma: 0.99
