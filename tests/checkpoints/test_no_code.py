@@ -35,7 +35,7 @@ def saved(content, **options):
 
 
 FORMS = {
-    "ours": lambda content: seal.sealed(saved(content), seal.Seal(1, {}, 0.0)),
+    "ours": lambda content: seal.sealed(io.BytesIO(saved(content)), seal.Seal(1, {}, 0.0)),
     "mlagents-learn": saved,
     "old torch": lambda content: saved(content, _use_new_zipfile_serialization=False),
     "bare pickle": pickle.dumps,

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from dataclasses import replace
@@ -10,7 +11,8 @@ import torch
 from tests.checkpoints.runs import checkpoint_at, flip, resume, run_folder, train
 from tests.metrics.full_disk import disk_full_at
 from tiltyard.checkpoints import seal
-from tiltyard.checkpoints.checkpoint import encode, seal_if_whole
+from tiltyard.checkpoints.checkpoint import encode
+from tiltyard.checkpoints.seal import seal_if_whole
 from tiltyard.checkpoints.store import CheckpointStore
 from tiltyard.errors import CheckpointError
 
@@ -144,7 +146,7 @@ def test_a_newer_format_is_refused_and_not_passed_over(tmp_path, monkeypatch):
 def test_a_checkpoint_cannot_bring_objects_with_it(tmp_path):
     run = train(tmp_path, 100)
     torch.save({"state": Path("any object")}, tmp_path / "raw.pt")
-    data = seal.sealed((tmp_path / "raw.pt").read_bytes(), seal.Seal(1, {}, 0.0))
+    data = seal.sealed(io.BytesIO((tmp_path / "raw.pt").read_bytes()), seal.Seal(1, {}, 0.0))
     (run / "Ball/checkpoint.pt").write_bytes(data)
 
     with pytest.raises(CheckpointError, match="could run code"):

@@ -9,13 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.checkpoints import layout
-from tiltyard.checkpoints.seal import (
-    FORMAT_VERSION,
-    DamagedCheckpointError,
-    Seal,
-    read_sealed,
-    sealed,
-)
+from tiltyard.checkpoints.seal import FORMAT_VERSION, Seal, read_sealed, seal_if_whole, sealed
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.hyperparameters import TrainerType
 from tiltyard.settings.network import NetworkSettings
@@ -76,7 +70,7 @@ def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
     # Otherwise the mistake would show only on a resume, with every good checkpoint overwritten.
     if unloadable := torch.serialization.get_unsafe_globals_in_checkpoint(archive):
         raise TypeError(f"a checkpoint holds only tensors and plain data, not {unloadable}")
-    return sealed(archive.getvalue(), seal), seal
+    return sealed(archive, seal), seal
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -140,10 +134,3 @@ def read_newest(directory: Path) -> Checkpoint | None:
     checkpoint = read_checkpoint(path)
     logger.warning("%s is %s. Using %s, from step %d.", latest, fault, path.name, checkpoint.step)
     return checkpoint
-
-
-def seal_if_whole(path: Path) -> Seal | None:
-    try:
-        return read_sealed(path)[1]
-    except DamagedCheckpointError:
-        return None

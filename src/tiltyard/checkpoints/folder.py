@@ -12,10 +12,9 @@ from filelock import FileLock, Timeout
 
 from tiltyard.atomic import TEMPORARY_SUFFIX, rename
 from tiltyard.checkpoints import layout
-from tiltyard.checkpoints.checkpoint import seal_if_whole
 from tiltyard.checkpoints.disk import explaining, write_file, write_json
 from tiltyard.checkpoints.ml_agents.files import keep_copy
-from tiltyard.checkpoints.seal import Seal
+from tiltyard.checkpoints.seal import Seal, seal_if_whole
 from tiltyard.checkpoints.status import TrainingStatus
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.run import CheckpointSettings, RunSettings

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tiltyard.checkpoints import layout
-from tiltyard.checkpoints.checkpoint import Checkpoint, read_checkpoint, read_newest, seal_if_whole
-from tiltyard.checkpoints.seal import read_sealed
+from tiltyard.checkpoints.checkpoint import Checkpoint, read_checkpoint, read_newest
+from tiltyard.checkpoints.seal import read_sealed, seal_if_whole
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.run import CheckpointSettings, RunSettings
 from tiltyard.settings.section import local_path

@@ -5,6 +5,7 @@ archive's comment, so `torch.load` still reads the file. It has a line of JSON, 
 every byte before it. Later formats must keep this much, so that they are told from damage.
 """
 
+import io
 import json
 import zlib
 from pathlib import Path
@@ -31,11 +32,14 @@ class Seal(NamedTuple):
     saved_at: float  # Unix seconds
 
 
-def sealed(archive: bytes, seal: Seal) -> bytes:
+def sealed(archive: io.BytesIO, seal: Seal) -> bytes:
+    """Seals it in place: copies of a large checkpoint would be a run's peak of memory."""
     comment = _MARK + json.dumps({"format_version": FORMAT_VERSION, **seal._asdict()}).encode()
     length = min(len(comment) + _CRC_DIGITS, 0xFFFF).to_bytes(2, "little")
-    body = archive.removesuffix(_NO_COMMENT) + length + comment
-    return body + _crc(body)
+    archive.seek(-len(_NO_COMMENT), io.SEEK_END)
+    archive.write(length + comment)
+    archive.write(_crc(archive.getvalue()))  # getvalue shares the buffer
+    return archive.getvalue()
 
 
 def read_sealed(path: Path) -> tuple[bytes, Seal]:
@@ -43,25 +47,39 @@ def read_sealed(path: Path) -> tuple[bytes, Seal]:
 
     One of mlagents-learn has no seal. It gets the step in its name, and counts as older than ours.
     """
+    data, seal = _read(path)
+    start = data.rfind(_MARK)
+    if start < 0:
+        return data, seal
+    return b"".join([memoryview(data)[: start - len(_NO_COMMENT)], _NO_COMMENT]), seal
+
+
+def seal_if_whole(path: Path) -> Seal | None:
+    try:
+        return _read(path)[1]
+    except DamagedCheckpointError:
+        return None
+
+
+def _read(path: Path) -> tuple[bytes, Seal]:
     with explaining("read", path):
         data = path.read_bytes()
-    body = data[:-_CRC_DIGITS]
-    archive, mark, line = body.rpartition(_MARK)
-    if not mark and is_whole_checkpoint(data):
+    start = data.rfind(_MARK)
+    if start < 0 and is_whole_checkpoint(data):
         step = path.stem.rpartition("-")[2]
         return data, Seal(int(step) if step.isdecimal() else 0, {}, saved_at=0)
-    if not mark or data[-_CRC_DIGITS:] != _crc(body):
+    if start < 0 or data[-_CRC_DIGITS:] != _crc(memoryview(data)[:-_CRC_DIGITS]):
         raise DamagedCheckpointError(
             f"{path} is damaged, or is not a checkpoint. Restore it from a copy, or use another."
         )
-    fields = json.loads(line)
+    fields = json.loads(data[start + len(_MARK) : -_CRC_DIGITS])
     if fields["format_version"] > FORMAT_VERSION:
         raise CheckpointError(
             f"{path} has checkpoint format {fields['format_version']}, and this tiltyard reads "
             f"up to {FORMAT_VERSION}. Upgrade tiltyard to load it."
         )
-    return archive[:-2] + _NO_COMMENT, Seal(*(fields[name] for name in Seal._fields))
+    return data, Seal(*(fields[name] for name in Seal._fields))
 
 
-def _crc(data: bytes) -> bytes:
+def _crc(data: bytes | memoryview) -> bytes:
     return b"%08x" % zlib.crc32(data)

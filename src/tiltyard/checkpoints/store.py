@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from tiltyard.checkpoints import layout
-from tiltyard.checkpoints.checkpoint import Checkpoint, encode, read_newest, seal_if_whole
+from tiltyard.checkpoints.checkpoint import Checkpoint, encode, read_newest
 from tiltyard.checkpoints.disk import explaining, write_file
 from tiltyard.checkpoints.folder import RunFolder, best_model
 from tiltyard.checkpoints.replay import read_replay, write_replay
+from tiltyard.checkpoints.seal import seal_if_whole
 from tiltyard.checkpoints.status import entry
 from tiltyard.experience.rollout import Rollout
 
@@ -62,12 +63,12 @@ class CheckpointStore:
         return read_replay(self._directory / layout.REPLAY)
 
     def _save_latest(self, checkpoint: Checkpoint) -> bytes:
-        data, seal = encode(checkpoint)
         latest = self._directory / layout.LATEST
         # A copy, not a rename, so that checkpoint.pt exists at every moment.
         with explaining("read", latest):
             if latest.exists() and seal_if_whole(latest):
                 write_file(self._directory / layout.PREVIOUS, latest.read_bytes())
+        data, seal = encode(checkpoint)  # only now, so that the two are never in memory together
         write_file(latest, data)
         self._status.take_lessons(seal)
         if checkpoint.elo is not None:
