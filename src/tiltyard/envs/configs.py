@@ -1,5 +1,6 @@
 """Some environments bring a config, and a bundled config brings its scene."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ def settings_for(
     if isinstance(named, str) and named.startswith(FOREIGN_PREFIXES):
         return _with_foreign_defaults({"env_path": named, **overrides})
     if not (isinstance(named, str) and named.startswith(SCENE_PREFIX)):
-        source = Path(config).expanduser() if isinstance(config, str | Path) else config
-        return load_settings(source, overrides)
+        if isinstance(config, str | Path):
+            config = Path(os.path.expanduser(config))  # noqa: PTH111 (Path's raises on ~x.yaml)
+        return load_settings(config, overrides)
 
     name = named.removeprefix(SCENE_PREFIX)
     source = bundled_config(name)

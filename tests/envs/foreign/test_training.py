@@ -56,9 +56,25 @@ def test_a_config_takes_nothing_from_the_defaults():
 
 @pytest.mark.parametrize("side", [4, 20])
 def test_every_kind_of_space_trains_with_pictures_of_any_size(side, tmp_path):
-    results = train(tmp_path, HERE + "Everything", env_args=[f"side={side}"], max_steps=200)
+    results = train(tmp_path, HERE + "Everything", env_args=[f"side={side}"], max_steps=2300)
 
-    assert "Everything" in results.models()
+    assert results.checkpoint("Everything").step >= 2300
+
+
+def test_poca_trains_the_agents_of_a_copy_as_a_group(tmp_path):
+    results = Results(tmp_path)
+
+    results.train(config({"trainer_type": "poca"}), HERE + "Relay", num_envs=4)
+
+    assert results.column("Losses/Baseline Loss", "runner")
+
+
+def test_check_refuses_a_malformed_name_but_imports_nothing(tmp_path, capsys):
+    (path := tmp_path / "config.yaml").write_text("default_settings: {}")
+
+    assert main(["check", str(path), "--env", "python:not_here:make"]) == 0
+    assert not capsys.readouterr().err
+    assert main(["check", str(path), "--env", "python:not_here"]) == 1
 
 
 def test_collector_processes_find_a_module_in_the_current_folder(tmp_path, monkeypatch):

@@ -129,7 +129,7 @@ class Controls:
 
 def _is_flat(mask: Any) -> bool:
     if isinstance(mask, np.ndarray):
-        return mask.dtype != object
+        return bool(mask.dtype != object)
     return isinstance(mask, list | tuple) and all(map(np.isscalar, mask))
 
 

@@ -67,7 +67,8 @@ class VectorGame:
         env, space = self.env, self.env.single_action_space
         # One that only resets in this step was not asked, and ignores its action.
         self._actions = list(map(actions.get, self._ids, self._actions))
-        batch = concatenate(space, self._actions, create_empty_array(space, self.agents))
+        empty: Any = create_empty_array(space, self.agents)
+        batch = concatenate(space, self._actions, empty)
         observations, rewards, terminated, truncated, info = env.step(batch)
         ended = np.logical_or(terminated, truncated)
         if ended.any():

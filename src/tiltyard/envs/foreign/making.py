@@ -1,15 +1,12 @@
 """From --env and --env-args to one environment of another library."""
 
 import ast
-import importlib
 import inspect
 import json
 import re
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +14,7 @@ import gymnasium
 
 from tiltyard.envs.foreign.faults import fault
 from tiltyard.errors import SettingsError, TiltyardError
+from tiltyard.plugins import import_users_module
 from tiltyard.settings.keys import closest
 
 _FORMS = {
@@ -83,12 +81,12 @@ def _factory(name: str) -> Callable[..., Any]:
     kind, module, entry = read_name(name)
     if kind == "gym":
         if module:
-            _imported(name, module)
+            import_users_module(module, f"--env {name}")
         return partial(_make_in_gymnasium, entry)
     if not module:
         return partial(_make_in_pettingzoo, entry)
     wanted = ("parallel_env", "env") if kind == "pettingzoo" else (entry,)
-    return _function(name, _imported(name, module), *wanted)
+    return _function(name, import_users_module(module, f"--env {name}"), *wanted)
 
 
 def _make_in_gymnasium(env_id: str, /, **arguments: Any) -> Any:
@@ -119,22 +117,6 @@ def _make_in_pettingzoo(env_id: str, /, **arguments: Any) -> Any:
         else:
             return pettingzoo.make(kind, spec, **arguments)
     raise SettingsError(f"PettingZoo has no environment {env_id!r}. {problem}")
-
-
-def _imported(name: str, module: str) -> ModuleType:
-    # Last, so that no file of the user's hides a module that the trainer has yet to import.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise  # the module is there, but one that it needs is not
-        raise SettingsError(
-            f"--env {name} needs the module {module!r}, which is neither installed nor in the "
-            f"current folder ({folder}). Install it, or start from the folder that holds it."
-        ) from error
 
 
 def _function(name: str, module: ModuleType, *wanted: str) -> Callable[..., Any]:
