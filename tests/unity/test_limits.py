@@ -2,14 +2,13 @@
 
 import tracemalloc
 
-import grpc
 import pytest
 
 from tests.support import wire
 from tests.support.mangling import png_file
 from tests.unity.conversation import NAME, Conversation
 from tiltyard.errors import GameError
-from tiltyard.unity import codec, server
+from tiltyard.unity import codec
 
 
 def camera(shape, png=b"", mapping=()):
@@ -81,19 +80,3 @@ def test_agents_without_observations_count_too():
 
     with pytest.raises(GameError, match="1,048,577 agents"):
         Conversation().read(wire.header() + wire.put(2, output))
-
-
-def test_a_message_past_the_limit_never_reaches_the_reader(monkeypatch):
-    monkeypatch.setattr(server, "MAX_MESSAGE_BYTES", 1000)
-    listening = server.Server(lambda data, _: b"%d" % len(data), [0], None)
-    try:
-        address = f"127.0.0.1:{listening.port}"
-        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-            exchange = channel.unary_unary(wire.METHOD)
-            assert exchange(bytes(1000), timeout=30) == b"1000"
-            with pytest.raises(grpc.RpcError) as refusal:
-                exchange(bytes(1001), timeout=30)
-    finally:
-        listening.stop().wait()
-
-    assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED

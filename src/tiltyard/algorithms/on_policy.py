@@ -8,7 +8,13 @@ import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
 from tiltyard.algorithms.cloning import cloning_for
-from tiltyard.algorithms.minibatches import global_means, shuffled, whole_gradients
+from tiltyard.algorithms.minibatches import (
+    Minibatches,
+    Part,
+    global_means,
+    shuffled,
+    whole_gradients,
+)
 from tiltyard.algorithms.signals import Signals
 from tiltyard.algorithms.sweep import Estimator, observe, sweep
 from tiltyard.backends.models import Model
@@ -25,6 +31,7 @@ from tiltyard.specs import Array
 
 M = TypeVar("M", bound=Model)
 B = TypeVar("B", bound=Buffer)
+Descend = Callable[[Minibatches], Iterator[Part]]  # yields each once its gradient step is made
 
 
 def buffer_capacity(settings: BehaviorSettings) -> int:
@@ -72,14 +79,13 @@ class OnPolicy(ABC, Generic[M, B]):
         )
         epsilon = scheduled(hyper.epsilon_schedule, hyper.epsilon, FINAL_EPSILON, progress)
         beta = scheduled(hyper.beta_schedule, hyper.beta, FINAL_BETA, progress)
-        differentiate = self._prepare(epsilon, beta)
+        descend = self._prepare(epsilon, beta, rate)
         yield
 
         buffer, peers, parts = self.buffer, self._setup.peers, 0
         for _ in range(hyper.num_epoch):
             epoch = shuffled(buffer, self._sequences_per_batch, peers, self._setup.random)
-            for part in whole_gradients(epoch, buffer, self.model, peers, differentiate):
-                self.optimizer.step(rate)
+            for part in descend(epoch):
                 self._signals.learn(buffer, part)
                 parts += part.share > 0
                 yield
@@ -95,8 +101,8 @@ class OnPolicy(ABC, Generic[M, B]):
         self._signals.report()
 
     @abstractmethod
-    def _prepare(self, epsilon: float, beta: float) -> Callable[[Array], None]:
-        """Fix the targets. The result writes the gradient for the sequences at some starts."""
+    def _prepare(self, epsilon: float, beta: float, rate: float) -> Descend:
+        """Fix the targets of this update."""
 
     @abstractmethod
     def _take_losses(self) -> dict[str, float]:
@@ -111,6 +117,15 @@ class OnPolicy(ABC, Generic[M, B]):
     @property
     def _sequences_per_batch(self) -> int:
         return self._hyper.batch_size // self._setup.settings.sequence_length
+
+    def _step_by_step(
+        self, differentiate: Callable[[Array], None], rate: float, epoch: Minibatches
+    ) -> Iterator[Part]:
+        for part in whole_gradients(
+            epoch, self.buffer, self.model, self._setup.peers, differentiate
+        ):
+            self.optimizer.step(rate)
+            yield part
 
     def _estimates(self, estimate: Estimator, shape: Sequence[int]) -> Array:
         # The critic has not changed since the last update, so one late pass does for all rows.

@@ -1,11 +1,11 @@
 """MA-POCA (Cohen et al. 2022): PPO's actor, judged against what its groupmates did."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.on_policy import OnPolicy
+from tiltyard.algorithms.on_policy import Descend, OnPolicy
 from tiltyard.algorithms.sweep import observe
 from tiltyard.backends.autograd.poca import TorchPOCA
 from tiltyard.backends.models import POCAModel
@@ -29,7 +29,7 @@ class POCA(OnPolicy[POCAModel, GroupBuffer]):
         super().__init__(setup, model, GroupBuffer)
         self._backend = TorchPOCA(model, setup.compute.lanes)
 
-    def _prepare(self, epsilon: float, beta: float) -> Callable[[Array], None]:
+    def _prepare(self, epsilon: float, beta: float, rate: float) -> Descend:
         self._note_largest_group()
         estimates = self._estimates(
             lambda *sequences: self._backend.estimates(self._groups(*sequences)),
@@ -47,7 +47,7 @@ class POCA(OnPolicy[POCAModel, GroupBuffer]):
             groups = self._groups(rows, batch.critic_memory, lengths)
             self._backend.gradient(batch, groups, baselines[rows], epsilon, beta)
 
-        return differentiate
+        return partial(self._step_by_step, differentiate, rate)
 
     def _take_losses(self) -> dict[str, float]:
         names = tags.POLICY_LOSS, tags.VALUE_LOSS, tags.BASELINE_LOSS

@@ -7,6 +7,7 @@ from tiltyard.backends.autograd.ppo import TorchPPO
 from tiltyard.backends.autograd.sac import TorchSAC
 from tiltyard.backends.devices import learner_device
 from tiltyard.backends.fused.adam import FusedAdam
+from tiltyard.backends.fused.descent import Descent
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.fused.sac import FusedSAC
 from tiltyard.backends.lanes import Lanes
@@ -47,6 +48,13 @@ class Compute:
         return (
             FusedPPO(model, batch_size, self.lanes) if self.fused else TorchPPO(model, self.lanes)
         )
+
+    def descent(self, backend: PPOBackend, optimizer: Optimizer) -> Descent | None:
+        """The same steps as these two would make, many at once, where that can be done."""
+        if isinstance(backend, FusedPPO) and backend.has_independent_halves:
+            assert isinstance(optimizer, FusedAdam)
+            return Descent(backend.model, optimizer, self.lanes)
+        return None
 
     def sac(self, model: SACModel) -> SACBackend:
         return FusedSAC(model, self.lanes) if self.fused else TorchSAC(model, self.lanes)

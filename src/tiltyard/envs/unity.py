@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from queue import Empty
 
 from tiltyard.envs.unity_env import PoolState, UnityEnv
 from tiltyard.envs.unity_games import AttachedEnv, EditorEnv, LaunchedEnv
@@ -56,15 +55,11 @@ class UnityPool:
         deadline = now + timeout
         while True:
             patience = 0.0 if state.ready else max(min(deadline, state.next_check) - now, 0.0)
-            try:
-                env, event = inbox.get(timeout=patience)
-            except Empty:
-                pass
-            else:
+            with state.reactor.lock:  # or the other thread might take the call that we wait for
+                state.reactor.poll(patience if inbox.empty() else 0)
+            while not inbox.empty():
+                env, event = inbox.get()
                 env.handle(event)
-                while not inbox.empty():
-                    env, event = inbox.get()
-                    env.handle(event)
             before, now = now, time.monotonic()
             # A wait that overran was spent suspended, and the players probably were too.
             state.waited += min(now - before, patience + 1.0)
@@ -95,18 +90,16 @@ class UnityPool:
         players = {env: env.player for env in envs if isinstance(env, LaunchedEnv) and env.player}
         deadline = time.monotonic() + _SECONDS_TO_QUIT
         try:
-            for env, player in players.items():
-                if env in quitting:
-                    player.wait(deadline - time.monotonic())
+            for env in quitting:
+                if env in players:
+                    players[env].wait(deadline - time.monotonic())
         finally:
             for player in players.values():
                 player.kill()
-            stopping = [env.link.server.stop() for env in envs]
+            self._state.reactor.close()
             deadline = time.monotonic() + 1
             for player in players.values():
                 player.wait(deadline - time.monotonic())
-            for stopped in stopping:
-                stopped.wait(max(deadline - time.monotonic(), 0))
             if display is not None:
                 display.close()
 

@@ -15,6 +15,7 @@ from tiltyard.unity.channels import ChannelFactory
 from tiltyard.unity.codec import Codec
 from tiltyard.unity.link import Called, Connected, Connection, Link, LinkEvent, Orders, Welcome
 from tiltyard.unity.player import Player
+from tiltyard.unity.reactor import Reactor
 from tiltyard.unity.side_channels import engine_frames, file_frames, parameter_frames
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class PoolState:
     seed: int
     parameters: dict[str, ParameterValue]
     side_channels: ChannelFactory | None
+    reactor: Reactor = field(default_factory=Reactor)
     inbox: SimpleQueue[tuple["UnityEnv", Event]] = field(default_factory=SimpleQueue)
     ready: list[EnvStep | EnvRestart] = field(default_factory=list)
     waited: float = 0.0  # seconds spent in `receive`: the only clock by which a game is late
@@ -57,6 +59,7 @@ class UnityEnv(ABC):
         self._held: list[Event] = []
         self._silent_since: float | None = pool.waited  # None while nothing is expected
         self.link = Link(
+            pool.reactor,
             ports,
             pool.settings.listen,
             Welcome(
@@ -154,7 +157,7 @@ class UnityEnv(ABC):
     def _disconnect(self) -> None:
         self._silent_since = None
         if self._connection is not None:
-            self._connection.hang_up()
+            self.link.dismiss(self._connection)
             self._connection = self._codec = None
             stopped = self._pool.settings.uses_editor
             self._pool.ready.append(EnvRestart(self.env_id, editor_stopped=stopped))

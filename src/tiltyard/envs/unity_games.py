@@ -42,7 +42,7 @@ class EditorEnv(UnityEnv):
     def _on_silence(self) -> None:
         if self._pool.has_stepped:
             return
-        checklist = checklists.for_editor(self.link.server.port)
+        checklist = checklists.for_editor(self.link.port)
         if self._connection is None:
             raise GameError(
                 f"The Unity Editor did not connect within {self._pool.settings.timeout_wait} s. "
@@ -59,7 +59,7 @@ class AttachedEnv(UnityEnv):
         logger.info(
             "Waiting for player %d: start it with --mlagents-port %d.",
             env_id,
-            self.link.server.port,
+            self.link.port,
         )
 
     def _on_left(self) -> None:
@@ -70,7 +70,7 @@ class AttachedEnv(UnityEnv):
         if not self._pool.has_stepped:
             raise GameError(
                 f"Player {self.env_id} sent no step within {seconds} s. "
-                + checklists.for_attached(self.link.server.port)
+                + checklists.for_attached(self.link.port)
             )
         self._wait_for_another(f"has sent nothing for {seconds} s")
 
@@ -80,7 +80,7 @@ class AttachedEnv(UnityEnv):
             "Player %d %s. Start another with --mlagents-port %d, and it will join the run.",
             self.env_id,
             what,
-            self.link.server.port,
+            self.link.port,
         )
 
 
@@ -98,7 +98,7 @@ class LaunchedEnv(UnityEnv):
         self.player: Player | None = None
 
     def launch(self) -> None:
-        self.player = Player(self._build, self.env_id, self.link.server.port, self._report)
+        self.player = Player(self._build, self.env_id, self.link.port, self._report)
         self._silent_since = self._pool.waited
 
     def check(self, now: float) -> float:

@@ -10,7 +10,7 @@ from tiltyard.settings.network import Activation
 from tiltyard.specs import Array
 
 _SWISH, _RELU, _TANH = range(3)
-_CODES = {Activation.SWISH: _SWISH, Activation.RELU: _RELU, Activation.TANH: _TANH}
+ACTIVATION_CODES = {Activation.SWISH: _SWISH, Activation.RELU: _RELU, Activation.TANH: _TANH}
 _FEW_ROWS = 16
 f32 = np.float32
 
@@ -43,7 +43,7 @@ class DenseStack:
     def __init__(self, parameters: Array, layout: Layout) -> None:
         self._parameters = parameters
         self._layers = layout.layers
-        self._activation = _CODES[layout.activation]
+        self._activation = ACTIVATION_CODES[layout.activation]
         self._hidden_width = int(layout.layers[:-1, 3].sum())
         self._outputs = int(layout.layers[-1, 3])
         self._hidden = self._slopes = self._scratch = np.empty(0, f32)
@@ -58,7 +58,7 @@ class DenseStack:
             self._scratch = np.empty(rows * int(self._layers[:-1, 3].max()), f32)
         self._inputs = inputs
         outputs = np.empty((rows, self._outputs), f32)
-        _forward(
+        forward_pass(
             self._parameters,
             self._layers,
             self._activation,
@@ -82,7 +82,7 @@ class DenseStack:
         return gradient
 
     def _propagate(self, output_gradient: Array, gradient: Array) -> Array:
-        return _backward(
+        return backward_pass(
             self._parameters,
             self._layers,
             self._inputs,
@@ -163,7 +163,7 @@ def _activate(activation: int, values: Array, slopes: Array) -> None:
 
 
 @kernel
-def _forward(
+def forward_pass(
     parameters: Array,
     layers: Array,
     activation: int,
@@ -203,7 +203,7 @@ def _sum_rows(values: Array, total: Array) -> None:
 
 
 @kernel
-def _backward(
+def backward_pass(
     parameters: Array,
     layers: Array,
     inputs: Array,

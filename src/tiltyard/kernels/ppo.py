@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tiltyard.kernels.actions import branch_log_probs
 from tiltyard.maths.actions import HALF_LOG_TWO_PI
 from tiltyard.maths.jit import kernel
 from tiltyard.specs import Array
@@ -21,19 +22,18 @@ def _clipped(log_ratio: float, advantage: float, epsilon: float) -> tuple[float,
 
 
 @kernel
-def continuous_policy_gradient(
+def _continuous_part(
     head: Array,
     log_sigma: Array,
     actions: Array,  # [N, A]
+    log_sigma_gradient: Array,  # out
     acting_log_prob: Array,  # [N, components]
     advantage: Array,
     epsilon: float,
     beta: float,
     weight: float,  # of one row in the minibatch's mean
     head_gradient: Array,  # out, the first A columns
-    log_sigma_gradient: Array,  # out
 ) -> float:
-    """Return these components' share of the policy loss, without the entropy bonus."""
     rows, size = actions.shape
     share = weight / acting_log_prob.shape[1]
     loss = 0.0
@@ -52,7 +52,7 @@ def continuous_policy_gradient(
 
 
 @kernel
-def discrete_policy_gradient(
+def _discrete_part(
     log_probs: Array,  # [N, choices]
     allowed: Array,
     edges: Array,
@@ -86,4 +86,41 @@ def discrete_policy_gradient(
                 gradient = share * slope * ((1.0 if i == pick else 0.0) - probabilities[i])
                 gradient += beta * weight * probabilities[i] * (line[i] + entropy)
                 head_gradient[row, first_logit + i] = gradient if allowed[row, i] else 0.0
+    return loss
+
+
+@kernel
+def policy_gradient(
+    head: Array,
+    log_sigma: Array,
+    edges: Array,
+    allowed: Array,
+    continuous: Array,
+    discrete: Array,
+    acting_log_prob: Array,
+    advantage: Array,
+    epsilon: float,
+    beta: float,
+    weight: float,  # of one row in the minibatch's mean
+    head_gradient: Array,  # out
+    log_sigma_gradient: Array,  # out
+) -> float:
+    """Return these rows' share of the policy loss, without the entropy bonus."""
+    shared = (acting_log_prob, advantage, epsilon, beta, weight, head_gradient)
+    loss = _continuous_part(head, log_sigma, continuous, log_sigma_gradient, *shared)
+    if len(edges) > 1:
+        log_probs = branch_log_probs(head, allowed, edges)
+        loss += _discrete_part(log_probs, allowed, edges, discrete, *shared)
+    return loss
+
+
+@kernel
+def value_gradient(values: Array, returns: Array, weight: float, gradient: Array) -> float:
+    """Of half the squared error, each term with this weight. Return the whole error."""
+    loss = 0.0
+    for row in range(len(values)):
+        for signal in range(values.shape[1]):
+            error = values[row, signal] - returns[row, signal]
+            gradient[row, signal] = weight * error
+            loss += weight * error * error
     return loss

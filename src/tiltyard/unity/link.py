@@ -1,21 +1,20 @@
 """The conversation with the game on one port.
 
-The handshake is answered here, in gRPC's threads, so that it needs nothing from the trainer.
+The handshake is answered here, in whichever thread polls, so that it needs nothing from the trainer.
 Everything else is reported as an event.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from queue import SimpleQueue
 from time import perf_counter
 from typing import NamedTuple
-
-import grpc
+from weakref import WeakSet
 
 from tiltyard.unity import replies
 from tiltyard.unity.channels import SideChannel
-from tiltyard.unity.messages import STATUS_OK, Message, parse_request
-from tiltyard.unity.server import Server, confirm_reply
+from tiltyard.unity.messages import STATUS_OK, Message, parse, parse_request
+from tiltyard.unity.reactor import Reactor
+from tiltyard.unity.server import Call, Wire, serve
 from tiltyard.unity.switchboard import Switchboard
 from tiltyard.unity.versions import GameVersions
 
@@ -49,12 +48,11 @@ class Welcome:
 class Connection:
     """One game, from its first call to its last."""
 
-    def __init__(self, versions: GameVersions, peer: str, channels: Switchboard) -> None:
-        self.versions, self.peer, self.channels = versions, peer, channels
+    def __init__(self, versions: GameVersions, wire: Wire, channels: Switchboard) -> None:
+        self.versions, self.wire, self.channels = versions, wire, channels
         self.told: Orders | None = None  # None until the handshake is over
         self.is_open = True
-        self._answers: SimpleQueue[bytes] = SimpleQueue()
-        self._receipts: SimpleQueue[None] = SimpleQueue()
+        self.call: Call | None = None  # which waits for its answer
         self.answered_at = perf_counter()
 
     def take_frames(self, orders: Orders) -> bytes:
@@ -64,21 +62,10 @@ class Connection:
 
     def answer(self, reply: bytes) -> None:
         """Give the reply to a call that has been reported."""
-        self._answers.put(reply)
-        # The handler needs the GIL until the reply has left. If we did not block, the game would
-        # stand idle for as long as our caller went on computing.
-        self._receipts.get()
-
-    def await_answer(self) -> bytes:
-        confirm_reply(self._receipts)
-        reply = self._answers.get()
+        call, self.call = self.call, None
         self.answered_at = perf_counter()
-        return reply
-
-    def hang_up(self) -> None:
-        """Tell the game to stop, in answer to its present call or its next one."""
-        self.is_open = False
-        self._answers.put(replies.STOP)
+        if call:
+            call.answer(reply)
 
 
 class Connected(NamedTuple):
@@ -105,6 +92,7 @@ class Link:
 
     def __init__(
         self,
+        reactor: Reactor,
         ports: Iterable[int],
         listen: str | None,
         welcome: Welcome,
@@ -112,47 +100,66 @@ class Link:
         report: Callable[[LinkEvent], None],
     ) -> None:
         self.orders = orders
-        self._welcome, self._report = welcome, report
+        self._reactor, self._welcome, self._report = reactor, welcome, report
         self._connection: Connection | None = None
-        self._replaced_peers: set[str] = set()
+        self._replaced: WeakSet[Wire] = WeakSet()
         self._is_accepting = True
-        self.server = Server(self._exchange, ports, listen)
+        self.port = serve(reactor, self._exchange, report, ports, listen)
 
     def hang_up(self) -> bool:
         """Turn away this game and any other. Says whether a game is there that will then quit."""
-        self._is_accepting = False
-        connection = self._connection
-        if connection is None or not connection.is_open:
-            return False
-        connection.hang_up()
-        return connection.told is not None  # stopped in the handshake, Unity plays on alone
+        with self._reactor.lock:
+            self._is_accepting = False
+            connection = self._connection
+            if connection is None or not connection.is_open:
+                return False
+            self.dismiss(connection)
+            return connection.told is not None  # stopped in the handshake, Unity plays on alone
 
-    def _exchange(self, data: bytes, context: grpc.ServicerContext) -> bytes:
+    def dismiss(self, connection: Connection) -> None:
+        """Tell the game to stop, in answer to its present call or its next one."""
+        with self._reactor.lock:
+            connection.is_open = False
+            connection.answer(replies.STOP)
+
+    def _exchange(self, call: Call, data: bytes) -> None:
         try:
-            return self._respond(parse_request(data), context)
-        except Exception as error:  # perhaps from the user's channels, and gRPC would swallow it
+            reply = self._respond(call, data)
+        except Exception as error:  # perhaps from the user's channels, and in the other thread
             self._report(error)
-            return replies.STOP
+            reply = replies.STOP
+        if reply is not None:
+            call.answer(reply)
 
-    def _respond(self, request: Message, context: grpc.ServicerContext) -> bytes:
+    def _respond(self, call: Call, data: bytes) -> bytes | None:
+        connection = self._connection if self._connection and self._connection.is_open else None
+        is_stranger = connection is not None and call.wire is not connection.wire
+        # Another program that calls on this port must not end the game that is here.
+        request = parse("Request", data) if is_stranger else parse_request(data)
+        if request is None:
+            return replies.STOP
         output = request.output
         if not output.HasField("records") and output.HasField("introduction"):
-            return self._greet(output.introduction, context.peer())
-        connection = self._connection
-        if connection is None or not connection.is_open:
+            return self._greet(output.introduction, call.wire)
+        if connection is None or (is_stranger and not self._has_redialled(connection, call.wire)):
             return replies.STOP
-        if self._replaced_peers and context.peer() in self._replaced_peers:
-            return replies.STOP
+        connection.wire = call.wire
         if request.header.status != STATUS_OK:
             connection.is_open = False
             self._report(Left(connection))
             return replies.STOP
         if connection.told is None:
             return replies.reset(self._welcome.engine + connection.take_frames(self.orders))
-        self._report(Called(connection, output, perf_counter() - connection.answered_at))
-        return connection.await_answer()
+        connection.call = call
+        seconds = max(self._reactor.heard_at - connection.answered_at, 0)
+        self._report(Called(connection, output, seconds))
+        return None
 
-    def _greet(self, introduction: Message, peer: str) -> bytes:
+    def _has_redialled(self, connection: Connection, wire: Wire) -> bool:
+        """A client may close an idle connection, and open another for its next call."""
+        return not connection.wire.is_open and wire not in self._replaced
+
+    def _greet(self, introduction: Message, wire: Wire) -> bytes:
         if not self._is_accepting:
             return replies.STOP
         versions = GameVersions.read(
@@ -160,9 +167,8 @@ class Link:
         )
         channels = Switchboard(self._welcome.make_channels())
         if self._connection is not None:
-            self._connection.hang_up()
-            self._replaced_peers.add(self._connection.peer)
-        self._replaced_peers.discard(peer)
-        self._connection = Connection(versions, peer, channels)
+            self.dismiss(self._connection)
+            self._replaced.add(self._connection.wire)
+        self._connection = Connection(versions, wire, channels)
         self._report(Connected(self._connection))
         return replies.welcome(versions, self._welcome.seed, self._welcome.num_areas)

@@ -2,83 +2,128 @@
 
 import errno
 import ipaddress
-import os
+import logging
 import socket
-import threading
+import sys
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
-from typing import Any
-
-import grpc
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
 
 from tiltyard.errors import GameError
+from tiltyard.unity.http2 import MAX_MESSAGE_BYTES, Http2, MessageTooLargeError, ProtocolError
+from tiltyard.unity.reactor import Reactor
 
-MAX_MESSAGE_BYTES = 2**30
-
-Handler = Callable[[bytes, grpc.ServicerContext], bytes]
-_Call = tuple[Callable[..., Any], tuple[Any, ...]]
-
-_SERVICE = "communicator_objects.UnityToExternalProto"
-_OPTIONS = (
-    ("grpc.so_reuseport", 0),  # or two trainers would share a port without knowing
-    ("grpc.enable_channelz", 0),
-    # A wide window from the start, instead of pings to measure the line, which wake both sides.
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 16 * 2**20),
-    ("grpc.http2.max_frame_size", 4 * 2**20),
-)
+logger = logging.getLogger(__name__)
 
 
 class PortBusyError(GameError):
     """None of the ports on offer could be taken."""
 
 
-class Server:
-    """Takes the first of `ports` that is free; 0 stands for any. `listen` adds an address."""
+class Call(NamedTuple):
+    wire: "Wire"
+    stream: int
 
-    def __init__(self, handler: Handler, ports: Iterable[int], listen: str | None) -> None:
-        hosts = _hosts(listen)
-        self._threads = _HandlerThreads()
-        for wanted in ports:
-            port = _free_port(hosts, wanted)
-            if port and self._start(handler, hosts, port):
-                self.port = port
-                return
-        self._threads.shutdown()
-        raise PortBusyError
+    def answer(self, reply: bytes) -> None:
+        self.wire.reply(self.stream, reply)
 
-    def stop(self) -> threading.Event:
-        """Refuse new calls, and give replies a moment to leave. The event tells when it is over."""
-        stopped = self._server.stop(grace=0.5)
-        self._threads.shutdown()
-        return stopped
 
-    def _start(self, handler: Handler, hosts: list[str], port: int) -> bool:
-        size_limit = ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)
-        self._server = grpc.server(self._threads, options=(*_OPTIONS, size_limit))
-        exchange: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(handler)
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(_SERVICE, {"Exchange": exchange})]
-        )
+Handler = Callable[[Call, bytes], None]  # it answers the call, at once or later
+OnFault = Callable[[Exception], None]
+
+
+class Wire:
+    """One client's connection."""
+
+    def __init__(
+        self, sock: socket.socket, reactor: Reactor, handler: Handler, on_fault: OnFault
+    ) -> None:
+        self.is_open = True
+        self._socket, self._reactor = sock, reactor
+        self._handler, self._on_fault = handler, on_fault
+        self._http2 = Http2()
+        self._is_full = False
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        reactor.watch(sock, self._serve)
+        self._serve()
+
+    def reply(self, stream: int, message: bytes) -> None:
+        with self._reactor.lock:
+            self._http2.reply(stream, message)
+            self._flush()
+
+    def _serve(self) -> None:
+        calls, scratch = [], self._reactor.scratch
         try:
-            for host in hosts:
-                self._server.add_insecure_port(
-                    f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            while count := self._socket.recv_into(scratch):
+                calls += self._http2.receive(scratch[:count])
+                if calls:
+                    break
+            else:
+                self._close()
+        except BlockingIOError:
+            pass
+        except MessageTooLargeError as error:
+            self._close()
+            self._on_fault(
+                GameError(
+                    f"The game sent a message of {error.args[0]:,} bytes, above the limit of "
+                    f"{MAX_MESSAGE_BYTES:,}. Use fewer agents in each player, or smaller sensors."
                 )
-        except RuntimeError:  # somebody took the port since we looked
-            self._server.start()  # only a server that has started gives back what it did bind
-            self._server.stop(grace=None)
-            return False
-        self._server.start()
-        return True
+            )
+        except (OSError, ProtocolError) as error:
+            logger.debug("A connection was dropped: %s.", error)
+            self._close()
+        self._flush()
+        for stream, message in calls:
+            self._handler(Call(self, stream), message)
+
+    def _flush(self) -> None:
+        output = self._http2.output
+        if not (output and self.is_open):
+            return
+        try:
+            del output[: self._socket.send(output)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._close()
+            return
+        if self._is_full != bool(output):
+            self._is_full = bool(output)
+            self._reactor.await_room(self._socket, self._serve, self._is_full)
+
+    def _close(self) -> None:
+        self.is_open = False
+        self._reactor.drop(self._socket)
+
+
+def serve(
+    reactor: Reactor, handler: Handler, on_fault: OnFault, ports: Iterable[int], listen: str | None
+) -> int:
+    """Take the first of `ports` that is free; 0 stands for any. `listen` adds an address."""
+
+    def accept(listener: socket.socket) -> None:
+        try:
+            Wire(listener.accept()[0], reactor, handler, on_fault)
+        except OSError as error:
+            logger.debug("A connection was not accepted: %s.", error)
+
+    hosts = _hosts(listen)
+    for port in ports:
+        if listeners := _listen_on_all(hosts, port):
+            for listener in listeners:
+                reactor.watch(listener, partial(accept, listener))
+            return int(listeners[0].getsockname()[1])
+    raise PortBusyError
 
 
 def _hosts(listen: str | None) -> list[str]:
     # Unity dials "localhost", which may be either, so both must be ours.
     hosts = ["127.0.0.1"]
     try:
-        _bind("::1", 0)
+        _listen("::1", 0).close()
         hosts.append("::1")
     except OSError:
         pass  # no IPv6 here
@@ -87,7 +132,7 @@ def _hosts(listen: str | None) -> list[str]:
     try:
         found = socket.getaddrinfo(listen.strip("[]"), None, type=socket.SOCK_STREAM)
         address = str(found[0][4][0])
-        _bind(address, 0)
+        _listen(address, 0).close()
     except (OSError, UnicodeError) as problem:
         raise GameError(
             f"Cannot listen on {listen!r}: {problem}. Give --listen an address of this machine, "
@@ -98,72 +143,38 @@ def _hosts(listen: str | None) -> list[str]:
     return list(dict.fromkeys([*hosts, address]))
 
 
-def _free_port(hosts: list[str], port: int) -> int | None:
-    """Looks before gRPC does, because gRPC prints an error for each port that is busy."""
+def _listen_on_all(hosts: list[str], port: int) -> list[socket.socket]:
+    """None at all if the port is busy on any of them."""
+    listeners = []
+    with ExitStack() as opened:
+        try:
+            for host in hosts:
+                listeners.append(opened.enter_context(_listen(host, port)))
+                port = listeners[-1].getsockname()[1]
+        except OSError as problem:
+            if problem.errno in (errno.EMFILE, errno.ENFILE):
+                raise GameError(
+                    "Too many files are open to listen for another player. "
+                    "Raise the limit (ulimit -n), or lower --num-envs."
+                ) from None
+            return []
+        opened.pop_all()
+    return listeners
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    is_any = ipaddress.ip_address(host).is_unspecified and socket.has_dualstack_ipv6()
+    listener = socket.socket(socket.AF_INET6 if is_any or ":" in host else socket.AF_INET)
     try:
-        for host in hosts:
-            port = _bind(host, port)
-    except OSError as problem:
-        if problem.errno in (errno.EMFILE, errno.ENFILE):
-            raise GameError(
-                "Too many files are open to listen for another player. "
-                "Raise the limit (ulimit -n), or lower --num-envs."
-            ) from None
-        return None
-    return port
-
-
-def _bind(host: str, port: int) -> int:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        if os.name == "posix":  # the last run's closed connections do not make a port busy
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind((host, port))
-        return int(probe.getsockname()[1])
-
-
-def confirm_reply(receipts: SimpleQueue[None]) -> None:
-    """For a handler: have a receipt put there once gRPC has taken what the handler returns."""
-    thread = threading.current_thread()
-    assert isinstance(thread, _HandlerThread)
-    thread.receipts = receipts
-
-
-class _HandlerThread(threading.Thread):
-    def __init__(self, calls: SimpleQueue[_Call | None]) -> None:
-        super().__init__(name="unity-link", daemon=True)
-        self._calls = calls
-        self.receipts: SimpleQueue[None] | None = None
-
-    def run(self) -> None:
-        while call := self._calls.get():
-            try:
-                call[0](*call[1])
-            finally:
-                receipts, self.receipts = self.receipts, None
-                if receipts is not None:
-                    receipts.put(None)
-
-
-class _HandlerThreads(ThreadPoolExecutor):
-    """Daemon threads: the standard ones would keep Python from exiting while a game waits.
-
-    There are two, so that a new game is heard while a lost one's last call is unanswered.
-    """
-
-    _COUNT = 2
-
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[_Call | None] = SimpleQueue()
-        # gRPC watches the future only to limit concurrent calls, and we set no limit.
-        self._done: Future[Any] = Future()
-        self._done.set_result(None)
-        for _ in range(self._COUNT):
-            _HandlerThread(self._calls).start()
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
-        self._calls.put((function, args))
-        return self._done
-
-    def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
-        for _ in range(self._COUNT):
-            self._calls.put(None)
+        if sys.platform == "win32":  # or another program could take the port from under us
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+        else:  # the last run's closed connections do not make a port busy
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if is_any:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind(("::" if is_any else host, port))
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener

@@ -44,7 +44,7 @@ class FusedAdam:
         self._usual_plan = self._plan([])
         self._steps = model.adam_steps.numpy()
         self._max_norm = max_norm or math.inf
-        self._skipped = 0
+        self.skipped = 0
 
     def step(self, learning_rate: float) -> None:
         products = [
@@ -55,14 +55,14 @@ class FusedAdam:
         squares = [*self._lanes.run(norms, self._work), *map(_Product.squared_norm, products)]
         norm = math.sqrt(sum(squares))
         if not math.isfinite(norm):
-            self._skipped += 1
+            self.skipped += 1
             return
         self._steps += 1
         shared = (float(self._steps), learning_rate, 1 / max(norm / self._max_norm, 1.0))
         self._lanes.run([partial(_take, share, *shared) for share in steps], self._work)
 
     def take_skipped(self) -> int:
-        skipped, self._skipped = self._skipped, 0
+        skipped, self.skipped = self.skipped, 0
         return skipped
 
     def _plan(

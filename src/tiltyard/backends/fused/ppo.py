@@ -9,7 +9,6 @@ from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel, layout_of, span_of
 from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
 from tiltyard.kernels import ppo
-from tiltyard.kernels.actions import branch_log_probs
 from tiltyard.kernels.dense import joined
 from tiltyard.kernels.recurrent import make_stack
 from tiltyard.specs import Array
@@ -35,33 +34,30 @@ class _Shard:
     ) -> float:
         head = self.actor.forward(inputs[rows], batch.sequences.memory, batch.sequences.lengths)
         head_gradient = np.empty_like(head)
-        shared = (batch.log_prob[rows], batch.advantage[rows], epsilon, beta, 1 / len(inputs))
-        loss = 0.0
-        if len(self._log_sigma):
-            loss += ppo.continuous_policy_gradient(
-                head,
-                self._log_sigma,
-                batch.continuous[rows],
-                *shared,
-                head_gradient,
-                self._log_sigma_gradient,
-            )
-        if len(self._edges) > 1:
-            allowed = batch.allowed[rows]
-            log_probs = branch_log_probs(head, allowed, self._edges)
-            loss += ppo.discrete_policy_gradient(
-                log_probs, allowed, self._edges, batch.discrete[rows], *shared, head_gradient
-            )
+        loss = ppo.policy_gradient(
+            head,
+            self._log_sigma,
+            self._edges,
+            batch.allowed[rows],
+            batch.continuous[rows],
+            batch.discrete[rows],
+            batch.log_prob[rows],
+            batch.advantage[rows],
+            epsilon,
+            beta,
+            1 / len(inputs),
+            head_gradient,
+            self._log_sigma_gradient,
+        )
         self.actor.backward(head_gradient, self.gradient)
         return loss
 
     def learn_values(self, inputs: Array, batch: PPOBatch, rows: slice) -> float:
         returns = batch.returns
-        error = self.critic.forward(inputs[rows], batch.critic_memory, batch.sequences.lengths)
-        error -= returns[rows]
-        loss = float(np.vdot(error, error)) / returns.size
-        error *= 1 / returns.size
-        self.critic.backward(error, self.critic_gradient)
+        values = self.critic.forward(inputs[rows], batch.critic_memory, batch.sequences.lengths)
+        delta = np.empty_like(values)
+        loss = ppo.value_gradient(values, returns[rows], 1 / returns.size, delta)
+        self.critic.backward(delta, self.critic_gradient)
         return loss
 
 
@@ -83,6 +79,8 @@ class FusedPPO:
             self._others += [shard.critic_gradient for shard in self._shards]
             self._critic_only = span_of(model.critic.head)
         self._policy_loss = self._value_loss = 0.0
+        self.model = model
+        self.has_independent_halves = not (layout.is_recurrent or self._others)
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         return evaluate(self._shards[0].critic, sequences)
