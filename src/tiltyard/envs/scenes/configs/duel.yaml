@@ -20,11 +20,11 @@ behaviors:
         strength: 1.0
     self_play:
       save_steps: 10000
-      team_change: 50000
+      team_change: 40000
       swap_steps: 2000
-      window: 10
+      window: 15
       play_against_latest_model_ratio: 0.5
       initial_elo: 1200.0
-    max_steps: 150000
+    max_steps: 120000
     time_horizon: 50
     summary_freq: 10000

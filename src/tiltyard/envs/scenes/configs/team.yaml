@@ -18,6 +18,6 @@ behaviors:
       extrinsic:
         gamma: 0.95
         strength: 1.0
-    max_steps: 100000
+    max_steps: 70000
     time_horizon: 16
     summary_freq: 10000
