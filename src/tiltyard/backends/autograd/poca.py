@@ -25,7 +25,7 @@ class TorchPOCA:
 
     def estimates(self, groups: Groups) -> tuple[Array, Array | None]:
         """[N, 2, signals]: each row's value and baseline. Also the memory after each sequence."""
-        take_cores(self._lanes.cores)
+        take_cores(self._lanes.cores // 2)
         with torch.inference_mode():
             estimates, memory = self._model.critic(self._inputs(groups))
         return estimates.transpose(0, 1).cpu().numpy(), (
