@@ -28,3 +28,8 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     except RuntimeError:  # neither the package nor the user's cache folder is writable
         compiled = numba.njit(**options)(function)
     return cast(Callable[P, R], compiled)
+
+
+@kernel
+def start_numba() -> None:
+    """The first kernel of a process takes 0.3 s to load, and the others a few milliseconds each."""

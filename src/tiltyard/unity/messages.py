@@ -64,6 +64,14 @@ _SCHEMA = {
     "DemoRecord": {1: "Agent agent", 2: "Action action"},
     "Action": {1: "float[] old_values", 6: "float[] continuous", 7: "int32[] discrete"},
     "EarlyDemoRecord": {4: "bytes action", 10: "int32 id"},
+    # What the benchmark's player reads from a trainer.
+    "Reply": {1: "Header header", 3: "Input input"},
+    "Input": {1: "Orders orders", 2: "Welcome welcome"},
+    "Welcome": {1: "int32 seed"},
+    "Orders": {1: "ActionEntry[] behaviors", 4: "int32 command"},
+    "ActionEntry": {1: "string name", 2: "ActionList agents"},
+    "ActionList": {1: "PackedAction[] actions"},
+    "PackedAction": {6: "bytes continuous", 7: "int32[] discrete"},
 }
 
 

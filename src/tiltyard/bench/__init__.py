@@ -1,0 +1,1 @@
+"""`tiltyard bench`: timing whole runs, each in a process of its own."""

@@ -1,0 +1,93 @@
+"""Giving `mlagents-learn` the run that we make ourselves."""
+
+import shutil
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tiltyard.bench.processes import RunFailedError
+from tiltyard.errors import SettingsError
+from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.run import RunSettings
+
+_PROGRAM = "mlagents-learn"
+_PORTS = range(5005, 30_000)
+# The keys of a behaviour that it lacks, with the value that it behaves as if it had.
+_OUR_KEYS = {"stop_at_reward": None, "max_grad_norm": None, "activation": "swish"}
+_ENV_KEYS = {"env_path", "env_args", "base_port", "num_envs", "num_areas", "timeout_wait", "seed"}
+
+
+def find_peer(path: Path) -> Path:
+    """From the program, its name on the PATH, or the Python environment that has it."""
+    places = (path, path / _PROGRAM, path / "bin" / _PROGRAM, path / "Scripts" / _PROGRAM)
+    for place in places:
+        if found := shutil.which(place):
+            return Path(found).absolute()
+    raise SettingsError(
+        f"There is no {_PROGRAM} at {path}. Give --peer the path of that program, or of the "
+        "Python environment that it is installed in."
+    )
+
+
+def why_peer_cannot(settings: RunSettings, is_behind_protocol: bool) -> str | None:
+    if not is_behind_protocol:
+        return f"{_PROGRAM} trains only games that speak Unity's protocol."
+    if settings.env_settings.scene and sys.platform == "win32":
+        return f"On Windows, {_PROGRAM} starts only .exe files, and the scenes' player is none."
+    if settings.env_settings.xvfb:
+        return f"{_PROGRAM} has no --xvfb."
+    for behavior in settings.behaviors_by_place.values():
+        if behavior.trainer_type is TrainerType.APPO:
+            return f"{_PROGRAM} has no APPO."
+        if lacking := _without_our_keys(behavior.model_dump(mode="json"))[1]:
+            return f"{_PROGRAM} has nothing like {lacking[0]}."
+    return None
+
+
+def peer_config(settings: RunSettings) -> dict[str, Any]:
+    written, env = settings.as_dict(), settings.env_settings
+    config = {
+        "behaviors": {name: _without_our_keys(b)[0] for name, b in written["behaviors"].items()},
+        "env_settings": env.model_dump(mode="json", include=_ENV_KEYS),
+        "engine_settings": settings.engine_settings.model_dump(mode="json", exclude={"play"}),
+        "checkpoint_settings": settings.checkpoint_settings.model_dump(
+            include={"run_id", "results_dir"}
+        ),
+        "torch_settings": {"device": settings.torch_settings.named_device},
+    }
+    if written["default_settings"]:
+        config["default_settings"] = _without_our_keys(written["default_settings"])[0]
+    if written["environment_parameters"]:
+        config["environment_parameters"] = written["environment_parameters"]
+    if not env.fixed_ports:
+        config["env_settings"]["base_port"] = _free_ports(env.num_envs)
+    return config
+
+
+def _without_our_keys(keys: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Also returns those of them that make a difference."""
+    kept, lacking = {}, []
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            kept[key], below = _without_our_keys(value)
+            lacking += below
+        elif key not in _OUR_KEYS and not (key == "hidden_units" and isinstance(value, list)):
+            kept[key] = value
+        elif value != _OUR_KEYS.get(key):
+            lacking.append(f"`{key}: {value}`")
+    return kept, lacking
+
+
+def _free_ports(count: int) -> int:
+    """The first of so many in a row. It cannot find free ports by itself."""
+    for first in _PORTS[::count]:
+        try:
+            with ExitStack() as stack:
+                for port in range(first, first + count):
+                    stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+        except OSError:
+            continue
+        return first
+    raise RunFailedError(f"No {count} ports in a row are free. Choose some with --base-port.")

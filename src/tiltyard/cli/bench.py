@@ -1,0 +1,143 @@
+"""`tiltyard bench`."""
+
+import argparse
+import logging
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tiltyard.cli.commands import parser_of
+from tiltyard.cli.flags import add_setting_flags
+from tiltyard.cli.output import log_on_stderr, show
+from tiltyard.errors import TrainingError
+from tiltyard.settings.game import EngineSettings
+from tiltyard.settings.overrides import flag_of
+
+_SETTINGS = [
+    *("env_path", "env_args", "base_port", "num_areas", "timeout_wait", "seed", "xvfb"),
+    *("image_order", "debug"),
+    *(key for key in EngineSettings.model_fields if key != "play"),
+]
+_COUNT = "[1-9][0-9]*"
+_AXES = {  # a setting's key: the pattern of its values, and those in words
+    "backend": ("auto|fused|torch", "auto, fused or torch"),
+    "threads": (f"auto|{_COUNT}", "auto or a number above 0"),
+    "device": ("auto|cpu|mps|cuda(:[0-9]+)?", "auto, cpu, cuda, cuda:N or mps"),
+    "num_envs": (_COUNT, "a number above 0"),
+    "num_collectors": (f"auto|{_COUNT}", "auto or a number above 0"),
+    "num_learners": (_COUNT, "a number above 0"),
+}
+
+
+def run(words: Sequence[str]) -> None:
+    typed = _parse(words)
+    overrides = {key: value for key, value in vars(typed).items() if key in _SETTINGS}
+    log_on_stderr("[%(levelname)s] %(message)s")
+    logging.getLogger("tiltyard").setLevel(logging.DEBUG if "debug" in overrides else logging.INFO)
+
+    from tiltyard.bench.advice import advice_for, refinements
+    from tiltyard.bench.files import require_writable, write_files
+    from tiltyard.bench.matrix import Plan, cells_of
+    from tiltyard.bench.peer import find_peer
+    from tiltyard.bench.rows import Row, Status
+    from tiltyard.bench.runner import Runner
+    from tiltyard.bench.table import table_of
+    from tiltyard.launch.stopping import StopRequest
+
+    peer = typed.peer and find_peer(typed.peer)
+    plan = Plan(
+        config=typed.config,
+        overrides=overrides,
+        scenes=typed.scene,
+        trainers=typed.trainer,
+        links=typed.link,
+        axes={key: values for key in _AXES if (values := getattr(typed, key))},
+        steps=typed.steps,
+        step_ms=typed.step_ms,
+        has_peer=bool(peer),
+    )
+    rows = [Row(cell) for cell in cells_of(plan)]
+    if typed.out:
+        require_writable(typed.out)
+
+    with StopRequest() as should_stop:
+        runner, is_complete = Runner(peer, typed.step_ms, should_stop), False
+        try:
+            runner.measure(rows, typed.repeat)
+            if not plan.axes:
+                first = len(rows)
+                rows += map(Row, refinements(rows))
+                runner.measure(rows, typed.repeat, first)
+            is_complete = True
+        finally:
+            if rows := [row for row in rows if row.has_outcome]:
+                show(table_of(rows))
+                if typed.out:
+                    paths = write_files(rows, typed.out, ["tiltyard", "bench", *words], is_complete)
+                    show(f"\nWrote {', '.join(map(str, paths))}.")
+                if advice := advice_for(rows):
+                    show(f"\n{advice}")
+    if failures := sum(row.status is Status.FAILED for row in rows):
+        raise TrainingError(f"{failures} of {len(rows)} rows failed. The notes above say why.")
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = parser_of("bench")
+    parser.usage = "%(prog)s [CONFIG] [flags]"
+    parser.epilog = "With no game named, it measures six built-in scenes."
+    parser.allow_abbrev = False  # it would also judge the words after --env-args
+    add = parser.add_argument
+    add("config", nargs="?", metavar="CONFIG", help="A YAML file. Scenes bring their own.")
+    steps = "Steps in each run. Default: 20000, or four buffers if that is more."
+    add("--steps", type=_count, metavar="N", help=steps)
+    add("--repeat", type=_count, default=3, metavar="N", help="Runs of each row. Default: 3.")
+    add("--out", type=_path, metavar="DIR", help="Write bench.csv, bench.json and bench.png here.")
+    add("--peer", type=_path, metavar="PATH", help="Also measure this mlagents-learn.")
+    delay = "Make each step of a scene behind the protocol sleep for so many milliseconds."
+    add("--step-ms", type=_delay, default=0.0, metavar="MS", help=delay)
+
+    axes = parser.add_argument_group("axes, each a comma-separated list")
+    for flag, key, (pattern, allowed) in (
+        ("--scene", "scene", ("[a-z-]+", "a built-in scene's name")),
+        ("--trainer", "trainer", ("ppo|sac|appo", "ppo, sac or appo")),
+        ("--link", "link", ("direct|protocol", "direct or protocol")),
+        *((flag_of(key), key, values) for key, values in _AXES.items()),
+    ):
+        read, text = _list_of(pattern, allowed), f"Each is {allowed}."
+        axes.add_argument(flag, dest=key, type=read, default=[], metavar="LIST", help=text)
+    add_setting_flags(parser, _SETTINGS)
+
+    typed = parser.parse_args(words)
+    if typed.scene and "env_path" in typed:
+        parser.error("give either --scene or --env, not both")
+    typed.link = typed.link or ["protocol" if typed.peer or typed.step_ms else "direct"]
+    if typed.step_ms and "protocol" not in typed.link:
+        parser.error("--step-ms delays the player behind the protocol; add protocol to --link")
+    return typed
+
+
+def _list_of(pattern: str, allowed: str) -> Callable[[str], list[int | str]]:
+    def read(text: str) -> list[int | str]:
+        words = dict.fromkeys(word.strip().lower() for word in text.split(","))
+        for word in words:
+            if not re.fullmatch(pattern, word):
+                raise argparse.ArgumentTypeError(f"give {allowed}, not {word!r}")
+        return [int(word) if word.isdecimal() else word for word in words]
+
+    return read
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(_COUNT, text):
+        raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _delay(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        raise argparse.ArgumentTypeError(f"give a number of milliseconds, not {text!r}")
+    return float(text)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
