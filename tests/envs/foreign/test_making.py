@@ -48,6 +48,7 @@ def test_a_module_that_lacks_an_import_is_not_called_missing(folder):
         (["python:games/maze.py:make"], "games.maze for games/maze.py"),
         (["pettingzoo:no_such_zoo.game"], "neither installed nor in the current folder"),
         (["pettingzoo:classic/noughts_v3"], "PettingZoo has no environment"),
+        (["pettingzoo:mpe2.simple_spread_v1"], r"Did you mean mpe2\.simple_spread_v\d"),
         (["pettingzoo:json"], "parallel_env or env, but 'json' has none"),
         ([HERE + "Countr"], r"Did you mean Counter\?"),
         (["gym:CartPole-v1", "gravity=3"], "unexpected keyword argument 'gravity'"),

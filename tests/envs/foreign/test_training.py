@@ -12,7 +12,7 @@ from tiltyard.envs.configs import settings_for
 from tiltyard.errors import GameError
 from tiltyard.launch.training import run_training
 
-SPREAD = "pettingzoo:mpe2.simple_spread_v3"
+SPREAD = "pettingzoo:mpe2.simple_spread_v4"
 
 
 def train(directory, env, **flags):
@@ -56,7 +56,9 @@ def test_a_config_takes_nothing_from_the_defaults():
 
 @pytest.mark.parametrize("side", [4, 20])
 def test_every_kind_of_space_trains_with_pictures_of_any_size(side, tmp_path):
-    results = train(tmp_path, HERE + "Everything", env_args=[f"side={side}"], max_steps=2300)
+    flags = {"env_args": [f"side={side}"], "max_steps": 2300, "num_collectors": 1}
+
+    results = train(tmp_path, HERE + "Everything", **flags)
 
     assert results.checkpoint("Everything").step >= 2300
 

@@ -3,7 +3,9 @@
 import ast
 import inspect
 import json
+import pkgutil
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,7 +21,7 @@ from tiltyard.settings.keys import closest
 
 _FORMS = {
     "gym": "gym:ID or gym:MODULE:ID, such as gym:CartPole-v1",
-    "pettingzoo": "pettingzoo:MODULE, such as pettingzoo:mpe2.simple_spread_v3",
+    "pettingzoo": "pettingzoo:MODULE, such as pettingzoo:mpe2.simple_spread_v4",
     "python": "python:MODULE:FACTORY, such as python:my_game:make_env for my_game.py",
 }
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
@@ -81,12 +83,12 @@ def _factory(name: str) -> Callable[..., Any]:
     kind, module, entry = read_name(name)
     if kind == "gym":
         if module:
-            import_users_module(module, f"--env {name}")
+            _imported(name, module)
         return partial(_make_in_gymnasium, entry)
     if not module:
         return partial(_make_in_pettingzoo, entry)
     wanted = ("parallel_env", "env") if kind == "pettingzoo" else (entry,)
-    return _function(name, import_users_module(module, f"--env {name}"), *wanted)
+    return _function(name, _imported(name, module), *wanted)
 
 
 def _make_in_gymnasium(env_id: str, /, **arguments: Any) -> Any:
@@ -117,6 +119,22 @@ def _make_in_pettingzoo(env_id: str, /, **arguments: Any) -> Any:
         else:
             return pettingzoo.make(kind, spec, **arguments)
     raise SettingsError(f"PettingZoo has no environment {env_id!r}. {problem}")
+
+
+def _imported(name: str, module: str) -> ModuleType:
+    try:
+        return import_users_module(module, f"--env {name}")
+    except SettingsError as missing:
+        # Environments' modules carry a version in their names, which goes out of date.
+        package, _, wanted = module.rpartition(".")
+        folders = getattr(sys.modules.get(package), "__path__", [])
+        present = [found.name for found in pkgutil.iter_modules(folders)]
+        if guess := closest(wanted, present):
+            raise SettingsError(
+                f"--env {name} needs the module {module!r}, which {package} lacks. "
+                f"Did you mean {package}.{guess}?"
+            ) from missing
+        raise
 
 
 def _function(name: str, module: ModuleType, *wanted: str) -> Callable[..., Any]:
