@@ -11,7 +11,7 @@ from tiltyard.backends.fused.descent import Descent
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.fused.sac import FusedSAC
 from tiltyard.backends.lanes import Lanes
-from tiltyard.backends.models import Model, PPOModel, SACModel, layout_of, span_of
+from tiltyard.backends.models import Model, PPOModel, SACModel, Trainable, layout_of, span_of
 from tiltyard.backends.policy import PolicyPlan
 from tiltyard.backends.seam import Optimizer, PPOBackend, SACBackend
 
@@ -59,7 +59,7 @@ class Compute:
     def sac(self, model: SACModel) -> SACBackend:
         return FusedSAC(model, self.lanes) if self.fused else TorchSAC(model, self.lanes)
 
-    def optimizer(self, model: Model, max_norm: float | None) -> Optimizer:
+    def optimizer(self, model: Trainable, max_norm: float | None) -> Optimizer:
         if self.device.type == "cpu":
             return FusedAdam(model, max_norm, self.lanes)
         return TorchAdam(model, max_norm)

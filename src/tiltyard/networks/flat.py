@@ -55,6 +55,7 @@ class FlatParameters:
 
     def write_gradient(self, loss: Tensor, parameters: Sequence[Tensor]) -> None:
         """Set these parameters' part of `gradient`, and leave the rest alone."""
+        parameters = [each for each in parameters if each.requires_grad]  # frozen ones stay zero
         for parameter in parameters:
             vars(parameter)[_OFFERS] = []
         try:

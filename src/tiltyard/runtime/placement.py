@@ -46,7 +46,7 @@ def choose_placement(
     if torch_settings.backend is Backend.FUSED and not dense:
         raise SettingsError(
             f"The fused back end runs dense networks only, but {name!r} has images, buffer "
-            "sensors or goal signals. Use --backend auto."
+            "sensors, goal signals or an encoder of your own. Use --backend auto."
         )
     on_cpu = Placement(is_dense=dense and torch_settings.backend is not Backend.TORCH)
     named = "cpu" if torch_settings.backend is Backend.FUSED else torch_settings.named_device

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiltyard.backends.lanes import Lanes
-from tiltyard.backends.models import Model, span_of
+from tiltyard.backends.models import Trainable, span_of
 from tiltyard.kernels.adam import adam_step, factored_adam_step, squared_norm
 from tiltyard.specs import Array
 
@@ -32,7 +32,7 @@ class _Product(NamedTuple):
 
 
 class FusedAdam:
-    def __init__(self, model: Model, max_norm: float | None, lanes: Lanes) -> None:
+    def __init__(self, model: Trainable, max_norm: float | None, lanes: Lanes) -> None:
         self._flat = model.flat
         self._gradient = model.flat.written_gradient.numpy()
         self._state = [
