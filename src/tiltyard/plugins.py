@@ -27,13 +27,20 @@ def import_users_module(module: str, asker: str) -> ModuleType:
         ) from error
 
 
+def is_entry_point(name: str, group: str) -> bool:
+    """Whether `load_plugin` would load what the user has installed for that very purpose."""
+    return ":" not in name and name in entry_points(group=group).names
+
+
 def load_plugin(name: str, group: str, key: str) -> Any:
     """`name` is MODULE:NAME, or an entry point of `group`. `key` is the setting that holds it."""
     module, _, attribute = name.partition(":")
     if attribute and all(part.isidentifier() for part in module.split(".")):
         found = getattr(import_users_module(module, f"{key}: {name}"), attribute, None)
         if not callable(found):
-            raise SettingsError(f"{key}: the module {module!r} has no class named {attribute!r}.")
+            raise SettingsError(
+                f"{key}: the module {module!r} has no class or function {attribute!r}."
+            )
         return found
     installed = entry_points(group=group)
     if name not in installed.names:

@@ -53,12 +53,15 @@ def encode(checkpoint: Checkpoint) -> tuple[bytes, Seal]:
 
     lessons = {name: int(lesson) for name, lesson in checkpoint.lessons.items()}
     seal = Seal(int(checkpoint.step), lessons, time.time())
+    network = checkpoint.network_settings.model_dump(mode="json")
+    if network["encoder"] is None:
+        del network["encoder"]  # releases without that key can then still open the file
     content = {
         "format_version": FORMAT_VERSION,
         "step": seal.step,
         "spec": asdict(checkpoint.spec),
         "trainer_type": checkpoint.trainer_type.value,
-        "network_settings": checkpoint.network_settings.model_dump(mode="json"),
+        "network_settings": network,
         "lessons": lessons,
         "state": checkpoint.state,
         "signals": list(checkpoint.signals),

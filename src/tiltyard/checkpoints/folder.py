@@ -22,10 +22,10 @@ from tiltyard.settings.run import CheckpointSettings, RunSettings
 logger = logging.getLogger(__name__)
 
 
-def best_model(directory: Path) -> Path:
+def best_model(directory: Path, suffix: str = ".onnx") -> Path:
     """Beside the final model, unless that would be the final model of another behaviour."""
     namesake = directory.with_name(f"{directory.name}-best")
-    return (directory if namesake.is_dir() else directory.parent) / f"{namesake.name}.onnx"
+    return (directory if namesake.is_dir() else directory.parent) / f"{namesake.name}{suffix}"
 
 
 class RunFolder:
@@ -162,7 +162,7 @@ class RunFolder:
         if aside.exists():
             shutil.rmtree(aside)
         records = [self.path / n for n in (layout.STATUS, layout.TIMERS, layout.CONFIGURATION)]
-        best = map(best_model, layout.behavior_dirs(self.path))
+        best = [best_model(d, s) for d in layout.behavior_dirs(self.path) for s in (".onnx", ".pt")]
         for path in [*filter(Path.exists, [*records, *best]), *saved]:
             target = aside / path.relative_to(self.path)
             target.parent.mkdir(parents=True, exist_ok=True)

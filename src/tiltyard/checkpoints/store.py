@@ -16,7 +16,10 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointStore:
-    """Every save writes checkpoint.pt first and the status last. Failures are CheckpointErrors."""
+    """Every save writes checkpoint.pt first and the status last. Failures are CheckpointErrors.
+
+    A `model` is None for an actor that has no ONNX form.
+    """
 
     def __init__(self, folder: RunFolder, behavior: str, keep: int) -> None:
         self._status = folder.status
@@ -28,28 +31,39 @@ class CheckpointStore:
         self._save_latest(checkpoint)
         self._status.write()
 
-    def save_numbered(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+    def save_numbered(
+        self, checkpoint: Checkpoint, model: bytes | None, reward: float | None
+    ) -> None:
         self._save_pair(checkpoint, model, reward)
         self._status.write()
 
-    def save_final(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+    def save_final(self, checkpoint: Checkpoint, model: bytes | None, reward: float | None) -> None:
         self._save_pair(checkpoint, model, reward)
         step, final = int(checkpoint.step), layout.final_model(self._directory)
-        write_file(final, model)
-        logger.info("Copied %s to %s.", layout.numbered(self._directory, step, ".onnx"), final)
         state = layout.numbered(self._directory, step, ".pt")
-        self._status.set_final(self._behavior, entry(step, final, state, reward))
+        if model is None:
+            with explaining("delete", final):
+                final.unlink(missing_ok=True)  # a copy from before a resume would pass for this one
+        else:
+            write_file(final, model)
+            logger.info("Copied %s to %s.", state.with_suffix(".onnx"), final)
+        listed = entry(step, state if model is None else final, state, reward)
+        self._status.set_final(self._behavior, listed)
         self._status.write()
 
-    def save_best(self, model: bytes, reward: float) -> None:
-        write_file(best_model(self._directory), model)
+    def save_best(self, model: bytes | Checkpoint, reward: float) -> None:
+        """A checkpoint stands in for an ONNX file."""
+        if isinstance(model, Checkpoint):
+            write_file(best_model(self._directory, ".pt"), encode(model)[0])
+        else:
+            write_file(best_model(self._directory), model)
         self._status.set_best_reward(self._behavior, reward)
         self._status.write()
 
     @property
     def best_reward(self) -> float | None:
         """That of the last `save_best`, also before a resume. Deleting the model forgets it."""
-        is_kept = best_model(self._directory).exists()
+        is_kept = any(best_model(self._directory, suffix).exists() for suffix in (".onnx", ".pt"))
         return self._status.best_reward(self._behavior) if is_kept else None
 
     def load(self) -> Checkpoint | None:
@@ -75,13 +89,17 @@ class CheckpointStore:
             self._status.set_elo(self._behavior, checkpoint.elo)
         return data
 
-    def _save_pair(self, checkpoint: Checkpoint, model: bytes, reward: float | None) -> None:
+    def _save_pair(self, checkpoint: Checkpoint, model: bytes | None, reward: float | None) -> None:
         step = int(checkpoint.step)
         state_path = layout.numbered(self._directory, step, ".pt")
         model_path = layout.numbered(self._directory, step, ".onnx")
         write_file(state_path, self._save_latest(checkpoint))
-        write_file(model_path, model)
-        logger.info("Exported %s", model_path)
+        if model is None:
+            model_path = state_path
+            logger.info("Saved %s", state_path)
+        else:
+            write_file(model_path, model)
+            logger.info("Exported %s", model_path)
         listed = entry(step, model_path, state_path, reward)
         for old_step in self._status.list_checkpoint(self._behavior, listed, self._keep):
             self._delete_pair(old_step)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltyard.cli.commands import parser_of
-from tiltyard.cli.flags import add_setting_flags, overrides_in
+from tiltyard.cli.flags import add_encoder_flag, add_setting_flags, overrides_in
 from tiltyard.cli.output import log_on_stderr, show
 from tiltyard.metrics.console import one_line
 from tiltyard.settings.game import EngineSettings, EnvSettings
@@ -37,7 +37,12 @@ def run(words: Sequence[str]) -> None:
     video = typed.video and typed.video.expanduser()
     with redirect_stdout(sys.stderr):  # what an environment prints would spoil the JSON
         scores = evaluate(
-            typed.model.expanduser(), flags, typed.episodes, typed.deterministic, video
+            typed.model.expanduser(),
+            flags,
+            typed.episodes,
+            typed.deterministic,
+            video,
+            typed.encoder,
         )
     if typed.json:
         show(json.dumps({name: _as_data(score) for name, score in scores.items()}, indent=2))
@@ -55,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--deterministic", action="store_true", help="Take the likeliest actions.")
     add("--json", action="store_true", help="Print the result as JSON.")
     add("--video", type=Path, metavar="FILE", help="Record a .gif or an .mp4. Not for Unity games.")
+    add_encoder_flag(parser)
     add_setting_flags(parser, _SETTINGS)
     return parser
 

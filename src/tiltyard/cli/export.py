@@ -6,6 +6,7 @@ from pathlib import Path
 from tiltyard.atomic import replacing
 from tiltyard.checkpoints import layout
 from tiltyard.cli.commands import parser_of
+from tiltyard.cli.flags import add_encoder_flag
 from tiltyard.cli.output import show, warn_on_stderr
 from tiltyard.errors import CheckpointError
 from tiltyard.settings.section import local_path
@@ -19,13 +20,14 @@ def run(words: Sequence[str]) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="The .onnx file to write."
     )
+    add_encoder_flag(parser)
     parser.add_argument("--debug", action="store_true", help="Show where an error happened.")
     arguments = parser.parse_args(words)
     warn_on_stderr(arguments.debug)
     source, target = local_path(arguments.checkpoint), local_path(arguments.output)
     try:
         _check_paths(source, target)
-        model = _model_of(source)
+        model = _model_of(source, arguments.encoder)
         with replacing(target) as stream:
             stream.write(model)
     except OSError as error:
@@ -48,8 +50,8 @@ def _check_paths(source: Path, target: Path) -> None:
         )
 
 
-def _model_of(checkpoint: Path) -> bytes:
+def _model_of(checkpoint: Path, encoders: Sequence[str]) -> bytes:
     from tiltyard.export.model import export_onnx
     from tiltyard.runtime.saved_actor import load_actor
 
-    return export_onnx(*load_actor(checkpoint))
+    return export_onnx(*load_actor(checkpoint, encoders))

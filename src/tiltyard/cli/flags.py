@@ -94,6 +94,17 @@ def add_setting_flags(parser: argparse.ArgumentParser, keys: Iterable[str]) -> N
             group.add_argument(flag_of(key), dest=key, metavar=metavar, help=text)
 
 
+def add_encoder_flag(parser: argparse.ArgumentParser) -> None:
+    """For the commands that build a network from a checkpoint alone."""
+    parser.add_argument(
+        "--encoder",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="A checkpoint's own encoder, which is never imported unasked. May be repeated.",
+    )
+
+
 def _spell_out(words: list[str]) -> tuple[list[str], list[str] | None]:
     """Expand the prefixes that newer flags would make ambiguous; split off the player's words."""
     spelled: list[str] = []

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from tiltyard.export.attention import pool_entities
 from tiltyard.export.graph import Graph
+from tiltyard.export.layers import layer_form, own_layers
 from tiltyard.networks.body import Body
 from tiltyard.networks.hypernetwork import HyperLayer
 from tiltyard.networks.memory import LSTM
-from tiltyard.networks.visual import ImageEncoder, ResidualBlock
+from tiltyard.networks.own_encoder import OwnEncoder
 from tiltyard.settings.network import Activation
 from tiltyard.specs import ObservationSpec
 
@@ -29,7 +30,10 @@ def feed_forward(
         if index not in body.buffer_sensors
     }
     for key, encoder in body.images.items():
-        parts[int(key)] = _image_layer(graph, encoder, parts[int(key)])
+        parts[int(key)] = layer_form(graph, encoder, parts[int(key)])
+    for key, own in body.own.items():
+        assert isinstance(own, OwnEncoder)
+        parts[int(key)] = own_layers(graph, own, parts[int(key)])
     features = [graph.concat(list(parts.values()), axis=1)] if parts else []
     if body.attention is not None:
         buffers = [(observations[index], sensors[index].shape[0]) for index in body.buffer_sensors]
@@ -88,41 +92,3 @@ def _hyper_layer(graph: Graph, layer: HyperLayer, values: str, goals: str) -> st
     matrices = graph.reshape(flat, -1, layer.inputs, layer.outputs)
     product = graph.apply("MatMul", graph.apply("Unsqueeze", values, axes=[1]), matrices)
     return graph.apply("Add", graph.apply("Squeeze", product, axes=[1]), layer.bias)
-
-
-def _image_layer(graph: Graph, layer: nn.Module, values: str) -> str:
-    match layer:
-        case ImageEncoder():
-            for stage in layer.stages:
-                values = _image_layer(graph, stage, values)
-            flat = graph.reshape(values, -1, layer.dense.in_features)
-            return _image_layer(graph, layer.activation, graph.linear(flat, layer.dense))
-        case ResidualBlock():
-            change = _image_layer(graph, layer.first, graph.swish(values))
-            change = _image_layer(graph, layer.second, graph.swish(change))
-            return graph.apply("Add", values, change)
-        case nn.Conv2d(bias=Tensor() as bias):
-            return graph.apply(
-                "Conv",
-                values,
-                layer.weight,
-                bias,
-                kernel_shape=layer.kernel_size,
-                strides=layer.stride,
-                pads=2 * layer.padding,
-            )
-        case nn.MaxPool2d():
-            return graph.apply(
-                "MaxPool",
-                values,
-                kernel_shape=2 * [layer.kernel_size],
-                strides=2 * [layer.stride],
-                pads=[0, 0, 0, 0],
-            )
-        case nn.LeakyReLU():
-            return graph.apply("LeakyRelu", values, alpha=layer.negative_slope)
-        case nn.ReLU():
-            return graph.apply("Relu", values)
-        case nn.SiLU():
-            return graph.swish(values)
-    raise TypeError(f"{layer} has no ONNX form")

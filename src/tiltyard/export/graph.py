@@ -19,6 +19,10 @@ BATCH = "batch"
 Operand = str | float | Array | Tensor  # anything but a name is stored as a float32 constant
 
 
+def bias_of(layer: nn.Linear | nn.Conv2d) -> Operand:
+    return np.zeros(len(layer.weight)) if layer.bias is None else layer.bias
+
+
 class Graph:
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
@@ -52,15 +56,15 @@ class Graph:
 
     def linear(self, values: str, layer: nn.Linear) -> str:
         """For [batch, features]."""
-        return self.apply("Gemm", values, layer.weight, layer.bias, transB=1)
+        return self.apply("Gemm", values, layer.weight, bias_of(layer), transB=1)
 
     def swish(self, values: str) -> str:
         return self.apply("Mul", values, self.apply("Sigmoid", values))
 
-    def layer_norm(self, values: str, axis: int) -> str:
+    def layer_norm(self, values: str, axis: int, epsilon: float = LAYER_NORM_EPSILON) -> str:
         centred = self.apply("Sub", values, self.apply("ReduceMean", values, axes=[axis]))
         variance = self.apply("ReduceMean", self.apply("Mul", centred, centred), axes=[axis])
-        deviation = self.apply("Sqrt", self.apply("Add", variance, LAYER_NORM_EPSILON))
+        deviation = self.apply("Sqrt", self.apply("Add", variance, epsilon))
         return self.apply("Div", centred, deviation)
 
     def complement(self, values: str) -> str:

@@ -1,6 +1,7 @@
 """Which model plays each behaviour of a game."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,13 @@ logger = logging.getLogger(__name__)
 class Cast:
     """A lone model plays whatever it fits. Among several, each behaviour needs its namesake."""
 
-    def __init__(self, path: Path, deterministic: bool, random: np.random.Generator) -> None:
+    def __init__(
+        self,
+        path: Path,
+        deterministic: bool,
+        random: np.random.Generator,
+        encoders: Sequence[str] = (),
+    ) -> None:
         self._path = path
         self._asked_for = self._files = find_models(path)
         if (run := run_around(path)) and run != path.resolve():
@@ -25,7 +32,9 @@ class Cast:
             if self._asked_for.keys() <= others.keys():
                 self._files = others | self._asked_for
         # Now, so that a bad file is refused before a game starts.
-        self._networks = {f: load_network(f, deterministic, random) for f in self._files.values()}
+        self._networks = {
+            f: load_network(f, deterministic, random, encoders) for f in self._files.values()
+        }
         self._policies: dict[tuple[str, BehaviorSpec], Policy] = {}
         self.files: dict[str, Path] = {}  # by the behaviours that the game has shown
 

@@ -17,8 +17,10 @@ from tiltyard.steps import Actions
 
 
 class CheckpointNetwork:
-    def __init__(self, path: Path, deterministic: bool, random: np.random.Generator) -> None:
-        self._actor, self._normalizer = load_actor(path)
+    def __init__(
+        self, path: Path, deterministic: bool, random: np.random.Generator, encoders: Sequence[str]
+    ) -> None:
+        self._actor, self._normalizer = load_actor(path, encoders)
         self._actor.eval()
         spec, settings = self._actor.spec, self._actor.settings
         self._random = None if deterministic or settings.deterministic else random

@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -40,6 +40,7 @@ def evaluate(
     episodes: int,
     deterministic: bool = False,
     video: Path | None = None,
+    encoders: Sequence[str] = (),
 ) -> dict[str, Score]:
     parameters, lessons = _curriculum_of(run_around(model))
     settings = load_settings({"default_settings": {}, "environment_parameters": parameters}, flags)
@@ -52,7 +53,7 @@ def evaluate(
     seed = secrets.randbelow(2**30) if env.seed == -1 else env.seed
     # Streams of their own: a scene draws from the seed itself.
     acting, enrolling = np.random.default_rng(seed).spawn(2)
-    trial = Trial(Cast(model, deterministic, acting), episodes, enrolling, Patience())
+    trial = Trial(Cast(model, deterministic, acting, encoders), episodes, enrolling, Patience())
     curriculum = Curriculum(settings.with_sampler_seeds(seed).environment_parameters or {}, lessons)
     curriculum.announce()
 

@@ -64,11 +64,13 @@ def load_policy(
     *,
     deterministic: bool = False,
     seed: int | None = None,
+    encoder: str | None = None,
 ) -> Policy:
     """The policy in a run folder, a checkpoint or an ONNX file.
 
     `behavior` chooses among those of a run. A `deterministic` policy takes its likeliest actions.
     Any other draws them as in training, and a `seed` makes the draws repeatable.
+    `encoder` is the MODULE:NAME of a checkpoint's own encoder, which is never imported unasked.
     """
     source = Path(path).expanduser()
     models = find_models(source)
@@ -82,10 +84,13 @@ def load_policy(
             + ("" if behavior is None else f", and not {behavior!r}")
             + ". Choose one with `behavior`."
         )
-    return Policy(load_network(file, deterministic, np.random.default_rng(seed)))
+    encoders = [] if encoder is None else [encoder]
+    return Policy(load_network(file, deterministic, np.random.default_rng(seed), encoders))
 
 
-def load_network(file: Path, deterministic: bool, random: np.random.Generator) -> Network:
+def load_network(
+    file: Path, deterministic: bool, random: np.random.Generator, encoders: Sequence[str]
+) -> Network:
     """Only a checkpoint needs torch."""
     if file.suffix.lower() == ".onnx":
         from tiltyard.judging.onnx_network import OnnxNetwork
@@ -93,7 +98,7 @@ def load_network(file: Path, deterministic: bool, random: np.random.Generator) -
         return OnnxNetwork(file, deterministic, random)
     from tiltyard.judging.checkpoint_network import CheckpointNetwork
 
-    return CheckpointNetwork(file, deterministic, random)
+    return CheckpointNetwork(file, deterministic, random, encoders)
 
 
 def _as_floats(values: ArrayLike) -> Array:

@@ -16,9 +16,11 @@ from tiltyard.specs import ObservationKind, ObservationSpec
 
 def is_dense(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> bool:
     """Whether a body is just its `layers` and any LSTM, over the joined sensors and extra input."""
-    return all(
-        sensor.kind is ObservationKind.VECTOR for sensor in observations
-    ) and not hyper_goals(observations, settings)
+    return (
+        all(sensor.kind is ObservationKind.VECTOR for sensor in observations)
+        and not hyper_goals(observations, settings)
+        and settings.encoder is None
+    )
 
 
 class Body(Encoder):

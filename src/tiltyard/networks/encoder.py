@@ -7,13 +7,14 @@ import torch
 from torch import Generator, Tensor, nn
 
 from tiltyard.networks import attention
+from tiltyard.networks.own_encoder import own_encoder
 from tiltyard.networks.visual import ImageEncoder
 from tiltyard.settings.network import GoalConditioning, NetworkSettings
 from tiltyard.specs import ObservationKind, ObservationSpec
 
 
 class Encoded(NamedTuple):
-    features: Tensor  # [N, *] vectors and encoded images in sensor order, then pooled entities
+    features: Tensor  # [N, *] vectors and encoded sensors in their order, then pooled entities
     goals: Tensor | None  # [N, *] what drives the hypernetwork, if there is one
 
 
@@ -33,11 +34,15 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.images = nn.ModuleDict()  # by sensor position
+        self.own = nn.ModuleDict()  # likewise, the user's
         self.buffer_sensors: list[int] = []
         self.goal_sensors = hyper_goals(observations, settings)
         encoded_widths: dict[int, int] = {}
         for index, sensor in enumerate(observations):
-            if sensor.kind is ObservationKind.VECTOR:
+            if own := own_encoder(settings.encoder, sensor, settings.widths[0], generator):
+                encoded_widths[index] = own.width
+                self.own[str(index)] = own
+            elif sensor.kind is ObservationKind.VECTOR:
                 encoded_widths[index] = sensor.shape[0]
             elif sensor.kind is ObservationKind.IMAGE:
                 encoded_widths[index] = settings.widths[0]
@@ -58,8 +63,9 @@ class Encoder(nn.Module):
 
     def encode(self, observations: Sequence[Tensor]) -> Encoded:
         """The part of a body that depends on neither an extra input nor the memory."""
+        encoders = {**self.images, **self.own}
         parts = {
-            index: self.images[str(index)](values) if str(index) in self.images else values
+            index: encoders[str(index)](values) if str(index) in encoders else values
             for index, values in enumerate(observations)
             if index not in self.buffer_sensors
         }

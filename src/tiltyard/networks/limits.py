@@ -2,18 +2,31 @@
 
 from tiltyard.errors import SettingsError
 from tiltyard.networks.encoder import hyper_goals
+from tiltyard.networks.own_checks import checked_encoder
 from tiltyard.networks.visual import SMALLEST_SIDE
 from tiltyard.settings.network import NetworkSettings, VisualEncoder
 from tiltyard.specs import BehaviorSpec, ObservationKind
 
 
-def require_trainable(behavior: str, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-    problem = _problem(spec, settings)
+def require_trainable(
+    behavior: str, spec: BehaviorSpec, settings: NetworkSettings, signal: str | None = None
+) -> None:
+    """`signal` names the reward model that has these settings, if one does."""
+    try:
+        problem = _problem(spec, settings, signal)
+    except SettingsError as fault:
+        raise SettingsError(f"Cannot train {_owner(behavior, signal)}. {fault}") from fault
     if problem:
-        raise SettingsError(f"Cannot train {behavior!r}: {problem}")
+        raise SettingsError(f"Cannot train {_owner(behavior, signal)}: {problem}")
 
 
-def _problem(spec: BehaviorSpec, settings: NetworkSettings) -> str | None:
+def _owner(behavior: str, signal: str | None) -> str:
+    if signal is None:
+        return repr(behavior)
+    return f"{behavior!r} with reward_signals.{signal}.network_settings"
+
+
+def _problem(spec: BehaviorSpec, settings: NetworkSettings, signal: str | None) -> str | None:
     if all(0 in sensor.shape for sensor in spec.observations):
         return (
             "its agents observe nothing. Add a sensor, or raise the vector observation's "
@@ -33,6 +46,8 @@ def _problem(spec: BehaviorSpec, settings: NetworkSettings) -> str | None:
         label = spec.sensor_label(index)
         if 0 in sensor.shape:
             return f"{label} has the empty shape {sensor.shape}. Enlarge it or remove it."
+        if checked_encoder(sensor, settings, needs_slope=signal == "gail" and index == 0):
+            continue
         if sensor.kind is ObservationKind.IMAGE:
             encoder = settings.vis_encode_type
             if min(sensor.shape[1:]) < SMALLEST_SIDE[encoder]:

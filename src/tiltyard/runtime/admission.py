@@ -17,6 +17,7 @@ from tiltyard.runtime.run import Run
 from tiltyard.runtime.saver import Saver
 from tiltyard.runtime.sizing import require_memory
 from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.rewards import LearnedSignal
 from tiltyard.settings.section import local_path
 from tiltyard.settings.support import require_all_supported
 from tiltyard.specs import BehaviorSpec
@@ -38,6 +39,9 @@ def admit(name: str, spec: BehaviorSpec, run: Run, machines: int) -> Admission:
     settings = run.scaled(run.settings.for_behavior(name))
     require_all_supported({repr(name): settings}, reads_demonstrations=not options.inference)
     require_trainable(name, spec, settings.network_settings)
+    for signal, keys in settings.reward_signals.in_use.items():
+        if isinstance(keys, LearnedSignal):
+            require_trainable(name, spec, keys.network_settings, signal)
     if not options.inference:
         require_memory(name, spec, settings, machines)
 
@@ -50,6 +54,8 @@ def admit(name: str, spec: BehaviorSpec, run: Run, machines: int) -> Admission:
     if checkpoint:
         restore(leader, checkpoint, resuming=own is not None)
     leader.enlist()
+    if not options.inference:
+        saver.warn_if_no_onnx_form()
 
     if options.inference and not checkpoint:
         logger.warning(

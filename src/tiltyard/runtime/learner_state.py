@@ -45,6 +45,13 @@ def restore(leader: Leader, checkpoint: Checkpoint, resuming: bool) -> None:
             f"Cannot {'resume' if resuming else 'initialise'} {leader.name!r} from its "
             f"checkpoint: {misfit}. Undo that change, or train from scratch under a new --run-id."
         )
+    encoders = (checkpoint.network_settings.encoder, setup.settings.network_settings.encoder)
+    if encoders[0] != encoders[1]:
+        logger.warning(
+            "The encoder of %r was %s and is now %s. The weights fit, and are used as they are.",
+            leader.name,
+            *(encoder or "built in" for encoder in encoders),
+        )
     weights.copy()
     setup.normalizer.load({index: saved.numpy() for index, saved in state["normalizer"].items()})
     fresh += [f"the {_setting(part)} model" for part in weights.fresh_parts]
@@ -111,6 +118,8 @@ def _cause(layer: str, checkpoint: Checkpoint, was: dict[str, Any], now: dict[st
         changed = [key for key in changed if key not in unsure]
     if changed:
         return "; ".join(f"{key} was {was[key]} and is now {now[key]}" for key in changed)
+    if now["encoder"] and layer.startswith("actor."):
+        return f"the code of the encoder {now['encoder']} changed"
     if not layer.startswith("actor."):
         return "shared_critic changed"
     if any(".hyper." in name for name in (layer, *checkpoint.state["weights"])):

@@ -1,5 +1,6 @@
 """A checkpoint's actor, with no learner and no game."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,19 +12,49 @@ from tiltyard.errors import CheckpointError, SettingsError
 from tiltyard.maths.normalizer import Normalizer
 from tiltyard.networks.limits import require_trainable
 from tiltyard.networks.network import Actor
+from tiltyard.networks.own_encoder import GROUP
+from tiltyard.plugins import is_entry_point
 from tiltyard.settings.hyperparameters import TrainerType
 
 
-def load_actor(path: Path) -> tuple[Actor, Normalizer]:
-    """On the CPU. The actor has the `spec` and the `settings` that it was trained with."""
-    checkpoint = read_checkpoint(path)
+def load_actor(path: Path, encoders: Sequence[str] = ()) -> tuple[Actor, Normalizer]:
+    """On the CPU. The actor has the `spec` and the `settings` that it was trained with.
+
+    `encoders` are those that the user has named, and so trusts.
+    """
+    checkpoint = _with_trusted_encoder(read_checkpoint(path), path, encoders)
     if checkpoint.is_from_ml_agents:
         checkpoint = _described(checkpoint, path)
     actor = _blank_actor(checkpoint)
-    _transfer(checkpoint, actor).copy()
+    weights = _transfer(checkpoint, actor)
+    if actor.settings.encoder and (name := weights.misfit()):
+        raise CheckpointError(
+            f"{path} does not fit the encoder {actor.settings.encoder}: {weights.describe(name)}. "
+            "Use the encoder's code as it was in training."
+        )
+    weights.copy()
     normalizer = Normalizer(actor.spec.observations, actor.settings.normalize)
     normalizer.load({i: state.numpy() for i, state in checkpoint.state["normalizer"].items()})
     return actor, normalizer
+
+
+def _with_trusted_encoder(checkpoint: Checkpoint, path: Path, named: Sequence[str]) -> Checkpoint:
+    """A name in a file must not run code. A lone named encoder may stand in for one that moved."""
+    network = checkpoint.network_settings
+    saved = network.encoder
+    if saved is None or saved in named or is_entry_point(saved, GROUP):
+        return checkpoint
+    if len(named) == 1:
+        return replace(checkpoint, network_settings=network.replace(encoder=named[0]))
+    cure = (
+        f"If you trust that code, add --encoder {saved}, or encoder={saved!r} in Python"
+        if ":" in saved
+        else f"Install the package that has this entry point of {GROUP}, or name the code with "
+        "--encoder MODULE:NAME"
+    )
+    raise CheckpointError(
+        f"{path} needs the encoder {saved}, and a checkpoint may not run code by itself. {cure}."
+    )
 
 
 def _described(checkpoint: Checkpoint, path: Path) -> Checkpoint:
@@ -57,4 +88,5 @@ def _blank_actor(checkpoint: Checkpoint) -> Actor:
 
 def _transfer(checkpoint: Checkpoint, actor: Actor) -> Transfer:
     saved = {n: w for n, w in checkpoint.state["weights"].items() if n.startswith("actor.")}
-    return Transfer(saved, dict(actor.named_parameters("actor")))
+    live = dict(actor.named_parameters("actor")) | dict(actor.named_buffers("actor"))
+    return Transfer(saved, live)

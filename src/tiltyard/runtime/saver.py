@@ -6,6 +6,7 @@ from contextlib import closing
 from tiltyard.checkpoints.checkpoint import Checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
 from tiltyard.runtime.leader import Leader
+from tiltyard.runtime.learner_state import checkpoint_of
 from tiltyard.settings.hyperparameters import SACSettings
 
 logger = logging.getLogger(__name__)
@@ -15,9 +16,14 @@ class Saver:
     def __init__(self, store: CheckpointStore, leader: Leader) -> None:
         self._store = store
         self._leader = leader
+        self._has_onnx_form = True
         self._best = store.best_reward
         hyper = leader.learner.setup.settings.hyperparameters
         self._keeps_replay = isinstance(hyper, SACSettings) and hyper.save_replay_buffer
+
+    def warn_if_no_onnx_form(self) -> None:
+        if self._leader.learner.algorithm.model.actor.body.own:
+            self._model()
 
     def load_replay(self) -> None:
         leader, steps = self._leader, 0
@@ -37,9 +43,9 @@ class Saver:
         save = self._store.save_final if final else self._store.save_numbered
         save(checkpoint, self._model(), reward)
 
-    def save_if_best(self, score: float | None) -> None:
+    def save_if_best(self, score: float | None, step: int = 0) -> None:
         if score is not None and (self._best is None or score > self._best):
-            self._store.save_best(self._model(), score)
+            self._store.save_best(self._model() or checkpoint_of(self._leader, step, {}), score)
             self._best = score
 
     def forget_best(self) -> None:
@@ -51,8 +57,22 @@ class Saver:
             with closing(self._leader.replay()) as rollouts:
                 self._store.save_replay(rollouts)
 
-    def _model(self) -> bytes:
-        from tiltyard.export.model import export_onnx  # onnx would delay the first action
+    def _model(self) -> bytes | None:
+        # onnx would delay the first action
+        from tiltyard.export.layers import NoOnnxFormError
+        from tiltyard.export.model import export_onnx
 
+        if not self._has_onnx_form:
+            return None
         learner = self._leader.learner
-        return export_onnx(learner.algorithm.model.actor, learner.setup.normalizer)
+        try:
+            return export_onnx(learner.algorithm.model.actor, learner.setup.normalizer)
+        except NoOnnxFormError as obstacle:
+            self._has_onnx_form = False
+            logger.warning(
+                "%s So %r will save checkpoints but no ONNX file, and Unity cannot run it. "
+                "`tiltyard eval` and load_policy can.",
+                obstacle,
+                self._leader.name,
+            )
+            return None

@@ -1,10 +1,11 @@
 """`network_settings`: the shape of a behaviour's networks."""
 
+import re
 from typing import Any
 
 from pydantic import Field, PositiveInt, TypeAdapter, field_validator
 
-from tiltyard.settings.section import Choice, Int, Section
+from tiltyard.settings.section import Choice, Int, Section, shown
 
 
 class VisualEncoder(Choice):
@@ -52,6 +53,11 @@ class NetworkSettings(Section):
     vis_encode_type: VisualEncoder = Field(
         default=VisualEncoder.SIMPLE, description="The image encoder."
     )
+    encoder: str | None = Field(
+        default=None,
+        description="Your own encoder of sensors: MODULE:NAME, or an entry point of the group "
+        "tiltyard.encoders.",
+    )
     goal_conditioning_type: GoalConditioning = Field(
         default=GoalConditioning.HYPER, description="Whether goal signals drive a hypernetwork."
     )
@@ -66,6 +72,13 @@ class NetworkSettings(Section):
         if not widths or min(widths) < 1:
             raise ValueError("give a width above 0, or a list of them such as [256, 128]")
         return widths if is_list else widths[0]
+
+    @field_validator("encoder")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[\w.-]+(:\w+)?", name):
+            raise ValueError(f"{shown(name)} is not MODULE:NAME, such as my_module:make")
+        return name
 
     @property
     def widths(self) -> tuple[int, ...]:
