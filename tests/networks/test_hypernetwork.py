@@ -61,7 +61,7 @@ def plainly(layer, values, goals):
     inputs=st.integers(1, 9),
     outputs=st.integers(3, 40),
     kinds=st.integers(1, 2 * FEW_ROWS),
-    rows=st.integers(1, 30),
+    rows=st.integers(1, 15) | st.just(150),
     uses=st.integers(1, 2),
     decay=st.booleans(),
     seed=st.integers(0, 999),

@@ -1,7 +1,6 @@
 """A linear layer whose weights are generated from the goal."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from tiltyard.networks.layers import kaiming_linear, layer_norm, uniform_linear
 from tiltyard.networks.wide import apply_wide
 from tiltyard.specs import Array
 
+_FEW_PAIRS = 256  # of a row and a goal: up to here, one wasteful product beats sorting the rows
 _MOST_REMEMBERED = 32
 
 
@@ -39,10 +39,13 @@ class HyperLayer(nn.Module):
         if not values.is_cpu or goals.requires_grad:
             return self._row_by_row(values, goals)
         example, group, sizes = _group_equal_rows(goals)
-        if len(example) == len(goals) > FEW_ROWS:
+        distinct = goals[torch.as_tensor(example)]
+        if len(example) <= FEW_ROWS and len(example) * len(goals) <= _FEW_PAIRS:
+            return self._all_at_once(values, group, self._recall(distinct))
+        if len(example) == len(goals):
             return self._row_by_row(values, goals)
         order = torch.as_tensor(np.argsort(group, kind="stable"))
-        matrices = self._recall(goals[torch.as_tensor(example)])
+        matrices = self._matrices(distinct).unbind()
         blocks = values.index_select(0, order).split_with_sizes(sizes.tolist())
         products = torch.cat([x @ matrix for x, matrix in zip(blocks, matrices, strict=True)])
         return products.index_select(0, order.argsort()) + self.bias
@@ -50,16 +53,20 @@ class HyperLayer(nn.Module):
     def _row_by_row(self, values: Tensor, goals: Tensor) -> Tensor:
         return torch.bmm(values[:, None], self._matrices(goals))[:, 0] + self.bias
 
-    def _recall(self, goals: Tensor) -> Sequence[Tensor]:
+    def _all_at_once(self, values: Tensor, group: Array, matrices: Tensor) -> Tensor:
+        is_own = torch.from_numpy(group[:, None, None] == np.arange(len(matrices))[:, None])
+        return torch.addmm(self.bias, (values[:, None] * is_own).flatten(1), matrices.flatten(0, 1))
+
+    def _recall(self, goals: Tensor) -> Tensor:
         known = self._remembered
-        if known is None or len(goals) > FEW_ROWS:
-            return self._matrices(goals).unbind()
+        if known is None:
+            return self._matrices(goals)
         keys = [goal.tobytes() for goal in array_of(goals)]
         if not all(key in known for key in keys):
             if len(known) >= _MOST_REMEMBERED:
                 known.clear()
             known.update(zip(keys, self._matrices(goals), strict=True))
-        return [known[key] for key in keys]
+        return torch.stack([known[key] for key in keys])
 
     def _matrices(self, goals: Tensor) -> Tensor:
         code = layer_norm(functional.silu(self.second(functional.silu(self.first(goals)))))
