@@ -111,14 +111,14 @@ def _bases(plan: Plan) -> list[Cell]:
     """One for each game, trainer and link."""
     names_a_game = plan.config is not None or "env_path" in plan.overrides
     bases = []
-    for scene in plan.scenes or ([None] if names_a_game else DEFAULT_SCENES):
+    for scene in plan.scenes or ([""] if names_a_game else DEFAULT_SCENES):
         overrides = (
             {**plan.overrides, "env_path": SCENE_PREFIX + scene} if scene else plan.overrides
         )
         written = settings_for(plan.config, overrides)
         env = written.env_settings
         game = _checked_game(written, plan)
-        for trainer in plan.trainers or [None]:
+        for trainer in plan.trainers or [""]:
             settings = written
             if trainer == "sac" and plan.config is None and _has_sac_config(env.scene):
                 bundled = load_settings(bundled_config(f"{env.scene}-sac"), {})

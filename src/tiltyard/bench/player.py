@@ -50,8 +50,9 @@ def main() -> None:
     typed, _ = parser.parse_known_args()  # trainers add Unity's own flags
     address = f"127.0.0.1:{typed.mlagents_port}"
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        exchange: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_METHOD)
         try:
-            play(channel.unary_unary(_METHOD), typed.scene, typed.option, typed.step_ms / 1000)
+            play(exchange, typed.scene, typed.option, typed.step_ms / 1000)
         except grpc.RpcError as error:
             sys.exit(f"The trainer at {address} has gone: {error}")
 

@@ -64,7 +64,7 @@ def actions_in(orders: Message, steps: Mapping[BehaviorKey, Step]) -> dict[Behav
         continuous = np.zeros((step.decisions, spec.continuous), np.float32)
         discrete = np.zeros((step.decisions, len(spec.branches)), np.int32)
         if rows and spec.continuous:
-            continuous.flat = np.frombuffer(b"".join([row.continuous for row in rows]), "<f4")
+            continuous.flat[:] = np.frombuffer(b"".join([row.continuous for row in rows]), "<f4")
         if rows and spec.branches:
             discrete[:] = [row.discrete[:] for row in rows]
         actions[key] = Actions(continuous, discrete)
