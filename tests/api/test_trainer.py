@@ -162,3 +162,51 @@ def test_ctrl_c_saves_and_then_interrupts_the_program(place, results):
 def test_a_misspelt_argument_is_named():
     with pytest.raises(tiltyard.TiltyardError, match="Did you mean run_id"):
         tiltyard.Trainer(config(), runid="a")
+
+
+def test_another_game_has_its_own_lessons_and_its_own_best_model(place, results):
+    def lessons(*values, threshold):
+        criteria = {"behavior": "Ball", "threshold": threshold}
+        each = [{"name": str(v), "value": v, "completion_criteria": criteria} for v in values]
+        return {"gravity": {"curriculum": each}}
+
+    source = config(ENDLESS, environment_parameters=lessons(9, 10, threshold=-5))
+    with tiltyard.Trainer(source, **place) as trainer:
+        trainer.learn(1500)
+        best = (results.path / "Ball-best.onnx").read_bytes()
+        assert results.checkpoint().lessons == {"gravity": 1}
+
+        trainer.set_env(environment_parameters=lessons(500, 600, threshold=99))
+        trainer.learn(1000)
+
+    assert results.checkpoint().lessons == {"gravity": 0}
+    assert (results.path / "Ball-best.onnx").read_bytes() != best
+
+
+def test_new_weights_train_on_after_a_stop_at_a_reward(place):
+    with tiltyard.Trainer(config(ENDLESS), **place, stop_at_reward=-5) as trainer:
+        first = trainer.learn()
+        trainer.set_weights({"Ball": {BIAS: [0, 0]}})
+
+        assert trainer.learn().steps["Ball"] > first.steps["Ball"]
+
+
+def test_weights_that_are_set_at_the_start_are_the_first_opponent_too(place, results):
+    with tiltyard.Trainer(config({"self_play": {}}), **place | {"env": "scene:duel"}) as trainer:
+        bias = trainer.get_weights()["Duel"][BIAS] + 1
+        trainer.set_weights({"Duel": {BIAS: bias}})
+
+    (snapshot,) = results.checkpoint("Duel").state["league"]["snapshots"]
+    assert snapshot["actor"]["head.bias"].tolist() == bias.tolist()
+
+
+def test_only_false_ends_a_call_and_numpys_numbers_are_numbers(place):
+    flags = place | {"seed": np.int64(2), "callbacks": [lambda _: 0]}
+    with tiltyard.Trainer(config(CONSTANT), **flags) as trainer:
+        trainer.set_hyperparameters(behavior="Ball", beta=np.float32(0.5), num_epoch=np.int64(1))
+        with pytest.raises(tiltyard.TiltyardError, match="only Ball"):
+            trainer.set_hyperparameters(behavior="Bal", beta=0.1)
+
+        last = trainer.learn().summaries[-1]
+
+    assert (last.step, last.statistics["Policy/Beta"]) == (1500, 0.5)

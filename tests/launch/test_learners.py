@@ -107,6 +107,26 @@ def test_two_sac_ranks_with_the_halves_of_a_batch_reach_the_weights_of_one(fused
     torch.testing.assert_close(first, updated(Alone()), atol=1e-4, rtol=0)
 
 
+def test_a_sac_rank_with_no_rows_still_teaches_its_reward_models_with_the_other():
+    signals = {"reward_signals": {"rnd": {"network_settings": {"normalize": True}}}}
+
+    def updated(group):
+        learner = learner_with(
+            episodes(0 if group.rank else 12),
+            group,
+            True,
+            SAC,
+            signals,
+            {"reward_signals": {"extrinsic": {}}},
+        )
+        assert learner.update(60, lambda: True) == 3
+        return learner.fingerprint()
+
+    first, second = on_two_ranks(updated)
+
+    assert first == second
+
+
 def test_one_player_feeds_two_learners_that_stay_equal(results, build, caplog):
     caplog.set_level(logging.INFO, "tiltyard")
     source = config({"max_steps": 600}) | {"behaviors": {"Late": {**SAC, **MEMORY}}}

@@ -177,9 +177,9 @@ class SAC:
 
     def _mean_values(self, losses: SACLosses) -> Array:
         """For each signal. The back ends give only the mean over all of them."""
-        if len(self._signals.names) == 1:
-            return np.array([losses.mean_value])
         buffer = self.buffer
+        if len(self._signals.names) == 1 or not len(buffer):  # another learner may hold it all
+            return np.full(len(self._signals.names), losses.mean_value)
         starts = buffer.sample_starts(16, self._setup.own_random)
         rows, lengths = buffer.unroll(starts)
         memory = None if lengths is None else buffer.critic_memory[starts]

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tiltyard.api.result import Result
@@ -119,11 +120,7 @@ class Trainer:
         self._require_rest()
         coordinator = self._connected()
         courses = coordinator.courses
-        if unknown := sorted(weights.keys() - courses.keys()):
-            raise SettingsError(
-                f"The game has shown no behaviour {unknown[0]!r}, only {', '.join(courses)}. "
-                "set_weights takes {behaviour: {name: array}}, as get_weights() returns it."
-            )
+        _require_shown(weights, courses)
         checked = {n: checked_weights(courses[n].leader.learner, w) for n, w in weights.items()}
         for name, arrays in checked.items():
             courses[name].take_weights(arrays)
@@ -133,6 +130,8 @@ class Trainer:
     def set_hyperparameters(self, *, behavior: str | None = None, **changes: Any) -> None:
         """Change learning_rate, beta, epsilon and the like, for one behaviour or for all."""
         self._require_rest()
+        if behavior is not None:
+            _require_shown([behavior], self._connected().courses)
         self._training.retune(retuned(self._training.settings, behavior, changes))
 
     def set_env(
@@ -196,5 +195,13 @@ class Trainer:
         self._summaries.append(summary)
         for callback in self._callbacks:
             answer = callback(summary)
-            # Not `is False`: a comparison of numpy's numbers gives a bool of its own.
-            self._is_called_back |= answer is not None and not answer
+            self._is_called_back |= answer is False or answer is np.False_
+
+
+def _require_shown(behaviors: Iterable[str], shown: Collection[str]) -> None:
+    for name in behaviors:
+        if name not in shown:
+            raise SettingsError(
+                f"The game has shown no behaviour {name!r}, only {', '.join(shown)}. Use one of "
+                "those names, which are the keys of get_weights()."
+            )

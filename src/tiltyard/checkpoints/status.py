@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,15 @@ class TrainingStatus:
 
     def set_best_reward(self, behavior: str, reward: float) -> None:
         self._section(behavior)["best_reward"] = float(reward)
+
+    def forget_best_rewards(self) -> None:
+        """The game has changed, so later scores do not compare with them."""
+        for section in self._sections.values():
+            section.pop("best_reward", None)
+
+    def restart_lessons(self, parameters: Iterable[str]) -> None:
+        for parameter in parameters:
+            self._section(parameter)["lesson_num"] = 0
 
     def _number(self, behavior: str, key: str) -> float | None:
         value = self._sections.get(behavior, {}).get(key)

@@ -90,6 +90,8 @@ class UnityPool:
         players = {env: env.player for env in envs if isinstance(env, LaunchedEnv) and env.player}
         deadline = time.monotonic() + _SECONDS_TO_QUIT
         try:
+            while any(env.link.owes_farewell for env in quitting) and time.monotonic() < deadline:
+                self._state.reactor.poll(deadline - time.monotonic())
             for env in quitting:
                 if env in players:
                     players[env].wait(deadline - time.monotonic())

@@ -1,5 +1,6 @@
 """One record of one agent, as a row of a structured array."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,12 @@ def observations_of(rows: Array) -> list[Array]:
 
 def whole(rows: Array) -> Array:
     """A view that copies row by row. Numpy copies a structured array field by field."""
-    return rows.view(f"V{rows.itemsize}")
+    return rows.view(_opaque(rows.itemsize))
+
+
+@cache
+def _opaque(size: int) -> np.dtype[Any]:
+    return np.dtype((np.void, size))
 
 
 def grown(array: Array, length: int) -> Array:

@@ -11,6 +11,7 @@ from tiltyard.backends.lanes import Lanes, one_blas_thread
 from tiltyard.backends.peers import Alone, Peers
 from tiltyard.errors import LearnerLostError
 from tiltyard.launch.group import Group, GroupLink
+from tiltyard.maths.jit import start_numba
 from tiltyard.runtime.follower import Signal, follow
 from tiltyard.runtime.learner import Seat
 
@@ -52,5 +53,6 @@ def leading(
 def run_follower(
     group: Group, threads: int, local_rank: int, node: str, should_stop: Callable[[], bool]
 ) -> None:
+    start_numba()
     with own_thread_counts(), seated(group, threads, local_rank) as seat:
         follow(GroupLink(group, 0), seat, node, should_stop)

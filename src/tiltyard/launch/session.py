@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import check_initial_sources
+from tiltyard.checkpoints.status import TrainingStatus
 from tiltyard.curriculum.league import League
 from tiltyard.curriculum.lessons import Curriculum
 from tiltyard.launch.pools import PoolPlan
@@ -31,8 +32,11 @@ class Hooks:
 
 
 class Session:
-    def __init__(self, settings: RunSettings, site: Site, hooks: Hooks) -> None:
-        """It takes over the site."""
+    def __init__(
+        self, settings: RunSettings, site: Site, hooks: Hooks, played: RunSettings | None
+    ) -> None:
+        """It takes over the site. `played` are the last session's settings, if there was one."""
+        self._played = played
         self.restarts_learners = site.restarts_learners
         with ExitStack() as stack:
             stack.callback(site.close)
@@ -63,6 +67,8 @@ class Session:
         read_files(settings.environment_parameters)
         folder = stack.enter_context(RunFolder(options))
         folder.write_configuration(settings)
+        if self._played and not options.inference:
+            _forget_another_game(folder.status, self._played, settings)
         parameters = settings.with_sampler_seeds(seed).environment_parameters or {}
         curriculum = Curriculum(parameters, folder.saved_lessons(), options.lesson)
         logger.info("The run's seed is %d.", seed)
@@ -84,15 +90,27 @@ class Session:
 
         # These take seconds to import, which the players need as well to start.
         from tiltyard.backends.devices import require_device
-        from tiltyard.launch.learners import leading
+        from tiltyard.launch.learners import leading, own_thread_counts
         from tiltyard.metrics.reporter import Reporter
         from tiltyard.runtime.coordinator import Coordinator
+        from tiltyard.runtime.rehearsal import rehearse
         from tiltyard.runtime.run import Run
 
         seat, followers = stack.enter_context(leading(group, site.threads, site.local_rank))
         reporter = stack.enter_context(Reporter(timers, options.resume, hooks.listeners))
         require_device(settings.torch_settings)
+        with own_thread_counts():
+            rehearse(settings, seat.lanes)
         run = Run(
             settings, seed, folder, curriculum, League(seed), reporter, timers, seat, followers
         )
         self.coordinator = Coordinator(run, count, site.node, hooks.should_stop)
+
+
+def _forget_another_game(status: TrainingStatus, old: RunSettings, new: RunSettings) -> None:
+    were, are = old.environment_parameters or {}, new.environment_parameters or {}
+    games = {(each.env_settings.env_path, each.env_settings.env_args) for each in (old, new)}
+    if were != are or len(games) > 1:
+        status.forget_best_rewards()
+        status.restart_lessons(name for name in are if are[name] != were.get(name))
+        status.write()

@@ -54,21 +54,22 @@ class Training:
         self._hooks = replace(hooks, listeners=[self._writers.write, *hooks.listeners])
         self._session: Session | None = None
         self._restarts = 0
-        self._has_opened = False
+        self._played: RunSettings | None = None
 
     @property
     def session(self) -> Session:
         """It is opened when needed, and each after the first resumes the run."""
         if self._session is None:
             settings = self.settings
-            if self._has_opened:
+            if self._played:
                 options = settings.checkpoint_settings.replace(
                     resume=True, force=False, lesson=None
                 )
                 settings = settings.replace(checkpoint_settings=options)
-            self._session = Session(settings, _open_site(settings, self._restarts > 0), self._hooks)
-            if not self._has_opened:
-                self._has_opened = True
+            site = _open_site(settings, is_restart=self._restarts > 0)
+            self._session = Session(settings, site, self._hooks, self._played)
+            is_first, self._played = self._played is None, settings
+            if is_first:
                 self._writers.open(settings.checkpoint_settings.run_folder)
         return self._session
 

@@ -57,8 +57,10 @@ def run_collector(index: int, plan: PoolPlan, pipe: Pipe) -> None:
 
 def _serve(index: int, pool: EnvPool, seed: int, channel: Channel) -> None:
     from tiltyard.backends.lanes import one_blas_thread
+    from tiltyard.maths.jit import start_numba
     from tiltyard.runtime.collector import Collector  # once the players are starting
 
+    start_numba()
     collector, awaits_orders = Collector(index, pool, seed), False
     with one_blas_thread():
         while True:

@@ -63,7 +63,8 @@ class Collector:
             else:
                 self._ready[event.env_id] = event
         playable = [message for message in self._ready.values() if self._can_answer(message)]
-        self._timers.add(timers.ENVIRONMENT, received - started, len(playable))
+        if self._agents:  # until then, the games were only starting
+            self._timers.add(timers.ENVIRONMENT, received - started, len(playable))
         if not playable:
             return
 

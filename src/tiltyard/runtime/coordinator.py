@@ -204,7 +204,8 @@ class Coordinator:
                 known.owes_reset |= change.require_reset
             if change.is_new_lesson:
                 for course in self.courses.values():
-                    course.meet_another_game()
+                    course.score.form.clear()
+                self._run.folder.status.forget_best_rewards()
                 self.saving.resumably()
 
     def _follow_league(self) -> None:

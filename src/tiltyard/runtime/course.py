@@ -37,7 +37,9 @@ class Course:
         if settings.self_play:
             self.self_play = SelfPlay(settings.self_play, run.league, self.leader, step)
             if admission.resumed:
-                self.self_play.resume(admission.resumed)
+                self.self_play.resume(
+                    admission.resumed, with_snapshots=not run.settings.checkpoint_settings.inference
+                )
         self.pause_step: int | None = None  # where the caller wants the run back
         self._name = name
         self._run = run
@@ -170,21 +172,20 @@ class Course:
             self._run.timers.add(timers.CHECKPOINT, perf_counter() - started, 0)
 
     def save_if_best(self) -> None:
-        if not self._inference:
-            score = self.score.form.score
+        score = self.score.form.score
+        if score is not None and not self._inference:
             # Against equals, the mean reward stays the same however well they play.
             self._saver.save_if_best(
-                self.self_play.elo if self.self_play and score is not None else score
+                self.self_play.elo if self.self_play else score, self.score.step
             )
-
-    def meet_another_game(self) -> None:
-        self.score.form.clear()
-        self._saver.forget_best()
 
     def take_weights(self, arrays: Mapping[str, Array]) -> None:
         write_weights(self.leader.learner, arrays)
         self.leader.publish()
         self._oldest_version = self.leader.version
+        self._is_good_enough = False
+        if self.self_play:
+            self.self_play.meet_new_weights(self.score.step)
         self._backlog.clear()
         self.score.form.clear()
 

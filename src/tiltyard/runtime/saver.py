@@ -5,6 +5,8 @@ from contextlib import closing
 
 from tiltyard.checkpoints.checkpoint import Checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
+from tiltyard.export.layers import NoOnnxFormError
+from tiltyard.export.model import export_onnx
 from tiltyard.runtime.leader import Leader
 from tiltyard.runtime.learner_state import checkpoint_of
 from tiltyard.settings.hyperparameters import SACSettings
@@ -17,7 +19,6 @@ class Saver:
         self._store = store
         self._leader = leader
         self._has_onnx_form = True
-        self._best = store.best_reward
         hyper = leader.learner.setup.settings.hyperparameters
         self._keeps_replay = isinstance(hyper, SACSettings) and hyper.save_replay_buffer
 
@@ -43,14 +44,10 @@ class Saver:
         save = self._store.save_final if final else self._store.save_numbered
         save(checkpoint, self._model(), reward)
 
-    def save_if_best(self, score: float | None, step: int = 0) -> None:
-        if score is not None and (self._best is None or score > self._best):
+    def save_if_best(self, score: float, step: int) -> None:
+        best = self._store.best_reward
+        if best is None or score > best:
             self._store.save_best(self._model() or checkpoint_of(self._leader, step, {}), score)
-            self._best = score
-
-    def forget_best(self) -> None:
-        """Scores from now on do not compare with the earlier ones."""
-        self._best = None
 
     def save_replay(self) -> None:
         if self._keeps_replay:
@@ -58,10 +55,6 @@ class Saver:
                 self._store.save_replay(rollouts)
 
     def _model(self) -> bytes | None:
-        # onnx would delay the first action
-        from tiltyard.export.layers import NoOnnxFormError
-        from tiltyard.export.model import export_onnx
-
         if not self._has_onnx_form:
             return None
         learner = self._leader.learner

@@ -38,6 +38,13 @@ class SelfPlay:
         ratings = self._league.rate(self._leader.name, rows["team"][lasts], rewards)
         self._leader.learner.setup.statistics.add(tags.ELO, ratings)
 
+    def meet_new_weights(self, step: int) -> None:
+        """They were set from outside, so the opponents may be far below them."""
+        if not self.ladder.snapshot_step:  # the only snapshot is of weights that never learned
+            self.ladder.snapshots.clear()
+        self.ladder.take_snapshot(step)
+        self.ladder.ghost_steps = self.ladder.settings.swap_steps + 1
+
     def state(self) -> dict[str, Any]:
         ladder = self.ladder
         return {
@@ -57,11 +64,12 @@ class SelfPlay:
             ],
         }
 
-    def resume(self, checkpoint: Checkpoint) -> None:
+    def resume(self, checkpoint: Checkpoint, with_snapshots: bool) -> None:
+        """Without the snapshots, all teams play with the checkpoint's weights."""
         ladder, state = self.ladder, checkpoint.state.get("league")
         if checkpoint.elo is not None:
             ladder.rating.elo = checkpoint.elo
-        if state is None:
+        if state is None or not with_snapshots:
             return
         self._league.resume_with(state["learning_team"])
         ladder.snapshot_step, ladder.turn_step = state["snapshot_step"], state["turn_step"]

@@ -1,6 +1,7 @@
 """The base of every settings section, and the value types that they share."""
 
 import math
+import numbers
 import os
 import reprlib
 import unicodedata
@@ -53,6 +54,8 @@ def _number(value: object) -> float | int:
             value = float(value)
         except ValueError:
             raise ValueError(f"{shown(value)} is not a number") from None
+    elif isinstance(value, numbers.Real) and not isinstance(value, int):  # numpy's too
+        value = int(value) if isinstance(value, numbers.Integral) else float(value)
     if value is None:
         raise ValueError("it has no value; give a number, or remove the key to get the default")
     if not isinstance(value, int | float):

@@ -52,6 +52,7 @@ class Connection:
         self.versions, self.wire, self.channels = versions, wire, channels
         self.told: Orders | None = None  # None until the handshake is over
         self.is_open = True
+        self.has_heard_stop = False
         self.call: Call | None = None  # which waits for its answer
         self.answered_at = perf_counter()
 
@@ -116,10 +117,17 @@ class Link:
             self.dismiss(connection)
             return connection.told is not None  # stopped in the handshake, Unity plays on alone
 
+    @property
+    def owes_farewell(self) -> bool:
+        """Whether a game that was hung up on has yet to call, and so to hear of it."""
+        connection = self._connection
+        return bool(connection and connection.wire.is_open and not connection.has_heard_stop)
+
     def dismiss(self, connection: Connection) -> None:
         """Tell the game to stop, in answer to its present call or its next one."""
         with self._reactor.lock:
             connection.is_open = False
+            connection.has_heard_stop |= connection.call is not None
             connection.answer(replies.STOP)
 
     def _exchange(self, call: Call, data: bytes) -> None:
@@ -128,6 +136,8 @@ class Link:
         except Exception as error:  # perhaps from the user's channels, and in the other thread
             self._report(error)
             reply = replies.STOP
+        if reply is replies.STOP and self._connection and call.wire is self._connection.wire:
+            self._connection.has_heard_stop = True
         if reply is not None:
             call.answer(reply)
 

@@ -16,6 +16,12 @@ from tiltyard.unity.reactor import Reactor
 
 logger = logging.getLogger(__name__)
 
+_NO_FILES_LEFT = (errno.EMFILE, errno.ENFILE)
+_TOO_MANY_FILES = (
+    "Too many files are open to listen for another player. "
+    "Raise the limit (ulimit -n), or lower --num-envs."
+)
+
 
 class PortBusyError(GameError):
     """None of the ports on offer could be taken."""
@@ -108,7 +114,9 @@ def serve(
         try:
             Wire(listener.accept()[0], reactor, handler, on_fault)
         except OSError as error:
-            logger.debug("A connection was not accepted: %s.", error)
+            if error.errno in _NO_FILES_LEFT:
+                reactor.drop(listener)  # or it would stay ready for ever
+                on_fault(GameError(_TOO_MANY_FILES))
 
     hosts = _hosts(listen)
     for port in ports:
@@ -148,15 +156,16 @@ def _listen_on_all(hosts: list[str], port: int) -> list[socket.socket]:
     listeners = []
     with ExitStack() as opened:
         try:
+            if port and ipaddress.ip_address(hosts[0]).is_unspecified:
+                # On macOS another's hold on a loopback address would not stop ours on all of them.
+                for loopback in _hosts(None):
+                    _listen(loopback, port).close()
             for host in hosts:
                 listeners.append(opened.enter_context(_listen(host, port)))
                 port = listeners[-1].getsockname()[1]
         except OSError as problem:
-            if problem.errno in (errno.EMFILE, errno.ENFILE):
-                raise GameError(
-                    "Too many files are open to listen for another player. "
-                    "Raise the limit (ulimit -n), or lower --num-envs."
-                ) from None
+            if problem.errno in _NO_FILES_LEFT:
+                raise GameError(_TOO_MANY_FILES) from None
             return []
         opened.pop_all()
     return listeners

@@ -15,6 +15,7 @@ from tiltyard.backends.seam import PPOBatch, PPOLosses
 from tiltyard.kernels.dense import ACTIVATION_CODES, joined
 from tiltyard.kernels.descent import Stepped, descend
 from tiltyard.networks.network import Network
+from tiltyard.specs import Array
 
 _WORK_AT_ONCE = 3 * 10**8  # weights x rows: some tens of milliseconds, between looks at Ctrl-C
 
@@ -33,19 +34,29 @@ class Descent:
         """`batch` holds minibatches of `size` rows."""
         model, inputs = self._model, joined(batch.sequences.observations)
         steps = model.adam_steps.numpy()
-        decisions = batch.allowed, batch.continuous, batch.discrete, batch.log_prob, batch.advantage
-        policy = span_of(model.actor.log_sigma).start, model.actor.spec.actions.branch_edges
-        tasks = [
-            partial(
-                descend,
+
+        def descend_with(network: Stepped, returns: Array) -> tuple[float, int]:
+            return descend(
                 network,
-                *(inputs, size, float(steps), rate, returns),
-                *(*policy, *decisions, epsilon, beta),
+                inputs,
+                size,
+                float(steps),
+                rate,
+                returns,
+                span_of(model.actor.log_sigma).start,
+                model.actor.spec.actions.branch_edges,
+                batch.allowed,
+                batch.continuous,
+                batch.discrete,
+                batch.log_prob,
+                batch.advantage,
+                epsilon,
+                beta,
             )
-            for network, returns in (
-                (self._actor, batch.returns[:0]),
-                (self._critic, batch.returns),
-            )
+
+        tasks = [
+            partial(descend_with, self._actor, batch.returns[:0]),
+            partial(descend_with, self._critic, batch.returns),
         ]
         losses, skipped = zip(*self._lanes.run(tasks, len(inputs) * self._row_work), strict=True)
         steps += len(inputs) // size - min(skipped)
