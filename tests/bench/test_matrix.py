@@ -8,6 +8,23 @@ from tiltyard.bench.matrix import Plan, cells_of
 from tiltyard.bench.peer import peer_config, why_peer_cannot
 from tiltyard.settings.load import load_settings
 
+ML_AGENTS_KEYS = """
+    base_port batch_size behavioral_cloning behaviors beta beta_schedule buffer_size
+    capture_frame_rate checkpoint_interval checkpoint_settings curiosity curriculum
+    default_settings deterministic device encoding_size engine_settings env_args env_path
+    env_settings environment_parameters epsilon epsilon_schedule even_checkpoints extrinsic gamma
+    goal_conditioning_type height hidden_units hyperparameters init_path keep_checkpoints lambd
+    learning_rate learning_rate_schedule max_steps memory network_settings no_graphics
+    no_graphics_monitor normalize num_areas num_envs num_epoch num_layers quality_level
+    results_dir reward_signals run_id seed self_play shared_critic strength summary_freq
+    target_frame_rate threaded time_horizon time_scale timeout_wait torch_settings trainer_type
+    vis_encode_type width
+"""
+
+
+def keys_in(data):
+    return set(data).union(*map(keys_in, data.values())) if isinstance(data, dict) else set()
+
 
 def config(**sections):
     Path("game.yaml").write_text(yaml.safe_dump(sections))
@@ -93,7 +110,11 @@ def test_an_own_game_is_tried_with_several_numbers_of_players(build, monkeypatch
 
 def test_the_peer_gets_the_same_config_without_the_keys_that_it_would_refuse(build):
     behavior = {"reward_signals": {"curiosity": {}}, "hyperparameters": {"beta": 0.5}}
-    path = config(default_settings={"time_horizon": 9}, behaviors={"A": behavior})
+    path = config(
+        default_settings={"time_horizon": 9},
+        behaviors={"A": behavior},
+        environment_parameters={"mass": 2},
+    )
     (cell,) = cells_of(Plan(path, {"env_path": build}, axes={"num_envs": [2]}, steps=50))
 
     written = peer_config(cell.settings)
@@ -101,8 +122,9 @@ def test_the_peer_gets_the_same_config_without_the_keys_that_it_would_refuse(bui
     loaded = load_settings(written, {})
     assert loaded.behaviors_by_place == cell.settings.behaviors_by_place
     assert (loaded.env_settings.env_path, loaded.env_settings.num_envs) == (build, 2)
-    for key in ("activation", "max_grad_norm", "stop_at_reward", "backend", "num_collectors"):
-        assert key not in str(written)
+    assert loaded.environment_parameters == cell.settings.environment_parameters
+    # A new key of ours fails here, until `peer.py` knows that mlagents-learn refuses it.
+    assert keys_in(written) - {"A", "mass"} <= set(ML_AGENTS_KEYS.split())
     assert why_peer_cannot(cell.settings, is_behind_protocol=True) is None
 
 

@@ -38,7 +38,7 @@ def draw(rows: Sequence[Row]) -> Figure:
         axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(rows)), [label_of(row, rows, with_program=False) for row in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlim(0, 1.2 * max((max(row.rates) for row in rows if row.is_measured), default=1))
+    axes.set_xlim(0, 1.25 * max((max(row.rates) for row in rows if row.is_measured), default=1))
     is_repeated = any(len(row.runs) > 1 for row in rows)
     axes.set_xlabel("Steps per second" + " (median, and range of the repeats)" * is_repeated)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -10,12 +10,16 @@ from typing import Any
 from tiltyard.bench.processes import RunFailedError
 from tiltyard.errors import SettingsError
 from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.parameters import Measure, RawFile
 from tiltyard.settings.run import RunSettings
 
 _PROGRAM = "mlagents-learn"
 _PORTS = range(5005, 30_000)
-# The keys of a behaviour that it lacks, with the value that it behaves as if it had.
-_OUR_KEYS = {"stop_at_reward": None, "max_grad_norm": None, "activation": "swish"}
+# The keys that it lacks, with the value that it behaves as if it had.
+_OUR_KEYS = {
+    "activation": "swish",
+    **dict.fromkeys(("encoder", "max_grad_norm", "resampling_interval", "stop_at_reward")),
+}
 _ENV_KEYS = {"env_path", "env_args", "base_port", "num_envs", "num_areas", "timeout_wait", "seed"}
 
 
@@ -41,15 +45,20 @@ def why_peer_cannot(settings: RunSettings, is_behind_protocol: bool) -> str | No
     for behavior in settings.behaviors_by_place.values():
         if behavior.trainer_type is TrainerType.APPO:
             return f"{_PROGRAM} has no APPO."
-        if lacking := _without_our_keys(behavior.model_dump(mode="json"))[1]:
+    parameters = (settings.environment_parameters or {}).values()
+    for section in (*settings.behaviors_by_place.values(), *parameters):
+        if lacking := _without_our_keys(section.model_dump(mode="json"))[1]:
             return f"{_PROGRAM} has nothing like {lacking[0]}."
+    for lesson in (lesson for parameter in parameters for lesson in parameter.curriculum):
+        measure = lesson.completion_criteria and lesson.completion_criteria.measure
+        if isinstance(lesson.value, RawFile) or measure in (Measure.GROUP_REWARD, Measure.ELO):
+            return f"{_PROGRAM} cannot follow the lesson {lesson.name!r}."
     return None
 
 
 def peer_config(settings: RunSettings) -> dict[str, Any]:
     written, env = settings.as_dict(), settings.env_settings
-    config = {
-        "behaviors": {name: _without_our_keys(b)[0] for name, b in written["behaviors"].items()},
+    config: dict[str, Any] = {
         "env_settings": env.model_dump(mode="json", include=_ENV_KEYS),
         "engine_settings": settings.engine_settings.model_dump(mode="json", exclude={"play"}),
         "checkpoint_settings": settings.checkpoint_settings.model_dump(
@@ -59,8 +68,9 @@ def peer_config(settings: RunSettings) -> dict[str, Any]:
     }
     if written["default_settings"]:
         config["default_settings"] = _without_our_keys(written["default_settings"])[0]
-    if written["environment_parameters"]:
-        config["environment_parameters"] = written["environment_parameters"]
+    for section in ("behaviors", "environment_parameters"):
+        if named := written[section]:
+            config[section] = {name: _without_our_keys(keys)[0] for name, keys in named.items()}
     if not env.fixed_ports:
         config["env_settings"]["base_port"] = _free_ports(env.num_envs)
     return config
