@@ -1,5 +1,7 @@
 """The fused back end against autograd, on the same flat memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +9,25 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from tests.support.specs import behaviors, random_masks, random_observations, seeded
+from tests.support.specs import (
+    action_specs,
+    behaviors,
+    network_settings,
+    observation_specs,
+    random_masks,
+    random_observations,
+    seeded,
+)
 from tiltyard.backends.autograd.ppo import TorchPPO
 from tiltyard.backends.autograd.sac import TorchSAC
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.fused.sac import FusedSAC
+from tiltyard.backends.fused.seeing import suits_seeing_stack
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel, SACModel
 from tiltyard.backends.seam import PPOBatch, SACBatch, Sequences
+from tiltyard.settings.network import VisualEncoder
+from tiltyard.specs import BehaviorSpec, ObservationSpec
 
 CPU = torch.device("cpu")
 
@@ -30,8 +43,8 @@ def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def shake(flat, seed):
-    flat.values += 0.3 * torch.randn(flat.values.shape, generator=seeded(seed))
+def shake(flat, seed, by=0.3):
+    flat.values += by * torch.randn(flat.values.shape, generator=seeded(seed))
 
 
 def random_choices(actions, allowed, rng):
@@ -83,10 +96,35 @@ def assert_same(model, fused, reference, *arguments):
     seed=st.integers(0, 999),
 )
 def test_ppo_gradient_equals_autograds(behavior, rows, signals, shared, cores, seed):
+    compare_ppo(behavior, rows, signals, shared, cores, seed)
+
+
+@st.composite
+def seeing_behaviors(draw):
+    encoder = draw(st.sampled_from(["simple", "nature_cnn", "match3"]))
+    settings = draw(network_settings()).replace(memory=None, vis_encode_type=VisualEncoder(encoder))
+    sensors = [
+        replace(sensor, is_goal=sensor.is_goal and len(sensor.shape) == 1)
+        for sensor in draw(observation_specs(settings))
+        if len(sensor.shape) != 2
+    ]
+    goal = ObservationSpec("goal", (2,), is_goal=True)
+    sensors += [goal] * (not sensors or draw(st.booleans()))
+    return BehaviorSpec(tuple(sensors), draw(action_specs())), settings
+
+
+@examples(max_examples=60)
+@given(seeing_behaviors(), st.integers(1, 20), st.sampled_from([1, 4]), st.integers(0, 999))
+def test_ppo_gradient_equals_autograds_with_images_and_goals(behavior, rows, cores, seed):
+    assert suits_seeing_stack(behavior[0].observations, behavior[1])
+    compare_ppo(behavior, rows, 2, False, cores, seed, shaking=0.03)
+
+
+def compare_ppo(behavior, rows, signals, shared, cores, seed, shaking=0.3):
     spec, settings = behavior
     rng, actions = np.random.default_rng(seed), spec.actions
     model = PPOModel(spec, settings, signals, shared, seeded(seed), CPU)
-    shake(model.flat, seed)
+    shake(model.flat, seed, shaking)
     allowed = random_masks(actions, rows, rng)
     sequences = random_sequences(spec, settings, rows, rng)
     batch = PPOBatch(

@@ -65,6 +65,6 @@ def test_our_clock_runs_from_the_first_step_until_just_before_the_final_save(mon
 
 
 def test_a_network_that_the_fused_back_end_lacks_is_unavailable():
-    outcome = trainer.measure(settings_for("scene:grid", {"max_steps": 10, "backend": "fused"}))
+    outcome = trainer.measure(settings_for("scene:grid-sac", {"max_steps": 10, "backend": "fused"}))
 
     assert outcome == {"unavailable": "The fused back end cannot run the network of Grid."}

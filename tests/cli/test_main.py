@@ -89,10 +89,10 @@ def test_train_hands_on_the_resolved_settings(config, training):
 
 
 def test_train_refuses_an_unsupported_feature_before_it_starts(config, training, capsys):
-    assert main(["train", config("behaviors: {Ball: {self_play: {}}}")]) == 1
+    assert main(["train", config("behaviors: {Ball: {reward_signals: {}}}")]) == 1
 
     err = capsys.readouterr().err
-    assert "self_play" in err
+    assert "no reward signal" in err
     assert "Traceback" not in err
     assert not training.received
 

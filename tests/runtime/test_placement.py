@@ -25,11 +25,16 @@ def choose(spec, behavior=None, may_measure=False, **flags):
 
 
 def test_dense_networks_are_fused_unless_torch_is_asked_for():
-    assert choose(DENSE, cpu=True)[0].is_fused_on("cpu")
-    assert not choose(DENSE, cpu=True, backend="torch")[0].is_fused_on("cpu")
-    assert not choose(SEEING, cpu=True)[0].is_fused_on("cpu")
-    with pytest.raises(SettingsError, match=r"dense networks only.*--backend auto"):
-        choose(SEEING, backend="fused")
+    assert str(choose(DENSE, cpu=True)[0]) == "learns on cpu (fused) and acts on cpu (fused)"
+    assert "fused" not in str(choose(DENSE, cpu=True, backend="torch")[0])
+
+
+def test_only_ppo_learns_from_images_on_the_fused_back_end():
+    assert str(choose(SEEING, cpu=True)[0]) == "learns on cpu (fused) and acts on cpu (torch)"
+    assert "fused" not in str(choose(SEEING, cpu=True, backend="torch")[0])
+    assert "fused" not in str(choose(SEEING, SAC, cpu=True)[0])
+    with pytest.raises(SettingsError, match=r"needs more.*--backend auto"):
+        choose(SEEING, SAC, backend="fused")
 
 
 @pytest.mark.parametrize(

@@ -23,16 +23,19 @@ class Placement:
     is_dense: bool  # and not barred from the fused back end
     learning: str = "cpu"
     acting: str = "cpu"
+    sees_fused: bool = False  # it is not dense, but PPO's fused back end takes it all the same
 
-    def is_fused_on(self, device: str) -> bool:
-        return self.is_dense and device == "cpu"
+    @property
+    def learns_fused(self) -> bool:
+        return (self.is_dense or self.sees_fused) and self.learning == "cpu"
+
+    @property
+    def acts_fused(self) -> bool:
+        return self.is_dense and self.acting == "cpu"
 
     def __str__(self) -> str:
-        learning, acting = (
-            f"{device} ({'fused' if self.is_fused_on(device) else 'torch'})"
-            for device in (self.learning, self.acting)
-        )
-        return f"learns on {learning} and acts on {acting}"
+        learning, acting = ("fused" if f else "torch" for f in (self.learns_fused, self.acts_fused))
+        return f"learns on {self.learning} ({learning}) and acts on {self.acting} ({acting})"
 
 
 class Compute:
@@ -40,7 +43,7 @@ class Compute:
 
     def __init__(self, placement: Placement, lanes: Lanes, local_rank: int = 0) -> None:
         self.placement = placement
-        self.fused = placement.is_fused_on(placement.learning)
+        self.fused = placement.learns_fused
         self.device = learner_device(placement.learning, local_rank)
         self.lanes = lanes
 
@@ -51,7 +54,7 @@ class Compute:
 
     def descent(self, backend: PPOBackend, optimizer: Optimizer) -> Descent | None:
         """The same steps as these two would make, many at once, where that can be done."""
-        if isinstance(backend, FusedPPO) and backend.has_independent_halves:
+        if isinstance(backend, FusedPPO) and backend.suits_descent:
             assert isinstance(optimizer, FusedAdam)
             return Descent(backend.model, optimizer, self.lanes)
         return None
@@ -72,6 +75,6 @@ class Compute:
             actor.squashed,
             size=span_of(actor).stop,
             log_sigma=span_of(actor.log_sigma),
-            layout=layout_of(actor, actor.settings) if self.placement.is_fused_on(device) else None,
+            layout=layout_of(actor, actor.settings) if self.placement.acts_fused else None,
             device=device,
         )

@@ -143,7 +143,7 @@ def _add_bias(values: Array, bias: Array) -> None:
 
 
 @kernel
-def _activate(activation: int, values: Array, slopes: Array) -> None:
+def activate(activation: int, values: Array, slopes: Array) -> None:
     if activation == _SWISH:
         for i in range(len(values)):
             gate = sigmoid(values[i])
@@ -188,7 +188,7 @@ def forward_pass(
         _add_bias(values, parameters[bias : bias + width])
         if layer < last:
             end = start + rows * width
-            _activate(activation, hidden[start:end], slopes[start:end])
+            activate(activation, hidden[start:end], slopes[start:end])
             inputs, start = values, end
 
 

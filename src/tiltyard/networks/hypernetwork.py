@@ -38,7 +38,7 @@ class HyperLayer(nn.Module):
         # Finding the equal goals would make a GPU wait, and give one row the gradient of them all.
         if not values.is_cpu or goals.requires_grad:
             return self._row_by_row(values, goals)
-        example, group, sizes = _group_equal_rows(goals)
+        example, group, sizes = group_equal_rows(array_of(goals))
         distinct = goals[torch.as_tensor(example)]
         if len(example) <= FEW_ROWS and len(example) * len(goals) <= _FEW_PAIRS:
             return self._all_at_once(values, group, self._recall(distinct))
@@ -73,9 +73,8 @@ class HyperLayer(nn.Module):
         return apply_wide(self.last, code).view(-1, self.inputs, self.outputs)
 
 
-def _group_equal_rows(rows: Tensor) -> tuple[Array, Array, Array]:
+def group_equal_rows(array: Array) -> tuple[Array, Array, Array]:
     """One row index for each group, each row's group, and each group's size."""
-    array = array_of(rows)
     # Whole rows compared as bytes: far faster than a unique along an axis.
     keys = array.view(np.dtype((np.void, array[0].nbytes)))[:, 0]
     _, example, group, sizes = np.unique(

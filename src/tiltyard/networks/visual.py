@@ -32,6 +32,10 @@ _RESNET_CHANNELS = (16, 32, 32)
 _POOL_KERNEL, _POOL_STRIDE = 3, 2
 
 
+def has_kernels(kind: VisualEncoder) -> bool:
+    return bool(_CONVOLUTIONS.get(kind))
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, channels: int, generator: Generator) -> None:
         super().__init__()
@@ -59,7 +63,7 @@ class ImageEncoder(nn.Module):
         self.channels_last = kind is VisualEncoder.RESNET
         self.stages = nn.Sequential()
         self._shape = tuple(shape)
-        self._kernels: list[LeakyConvolution] = []
+        self.kernels: list[LeakyConvolution] = []
         if kind is VisualEncoder.RESNET:
             for outputs in _RESNET_CHANNELS:
                 self.stages.append(Convolution(channels, outputs, 3, 1, 1, generator))
@@ -72,8 +76,8 @@ class ImageEncoder(nn.Module):
             for outputs, kernel, stride in _CONVOLUTIONS[kind]:
                 self.stages.append(Convolution(channels, outputs, kernel, stride, 0, generator))
                 self.stages.append(nn.LeakyReLU(LEAK, inplace=True))
-                self._kernels.append(
-                    LeakyConvolution((channels, *sides), outputs, kernel, stride, not self._kernels)
+                self.kernels.append(
+                    LeakyConvolution((channels, *sides), outputs, kernel, stride, not self.kernels)
                 )
                 channels, sides = outputs, _shrink(sides, kernel, stride)
         self.dense = kaiming_linear(channels * math.prod(sides), width, generator, gain=1.41)
@@ -85,7 +89,7 @@ class ImageEncoder(nn.Module):
 
     def _maps(self, images: Tensor) -> Tensor:
         if self._suits_kernels(images):
-            return convolve(self._kernels, images, list(self.stages.parameters()))
+            return convolve(self.kernels, images, list(self.stages.parameters()))
         if self.channels_last:
             images = images.contiguous(memory_format=torch.channels_last)
         if images.dtype == torch.uint8:
@@ -95,7 +99,7 @@ class ImageEncoder(nn.Module):
 
     def _suits_kernels(self, images: Tensor) -> bool:
         return (
-            bool(self._kernels)
+            bool(self.kernels)
             and images.is_cpu
             and not images.requires_grad
             and images.dtype in (torch.uint8, torch.float32)

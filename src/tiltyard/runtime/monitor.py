@@ -53,7 +53,9 @@ class Monitor:
                 self._run.settings.env_settings,
                 self._collectors,
                 threaded=all(course.settings.overlaps for course in courses),
-                could_use_gpu=any(not c.fused and c.device.type == "cpu" for c in computes),
+                could_use_gpu=any(
+                    not c.placement.is_dense and c.device.type == "cpu" for c in computes
+                ),
                 cores=usable_cores() * len(self._nodes.cpu),
                 idle_share=1 - fmean(self._nodes.cpu.values()),
                 learners=self._run.seat.peers.size,

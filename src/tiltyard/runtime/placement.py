@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from tiltyard.backends.compute import Placement
 from tiltyard.backends.devices import best_gpu
+from tiltyard.backends.fused.seeing import suits_seeing_stack
 from tiltyard.backends.lanes import Lanes
 from tiltyard.errors import SettingsError
 from tiltyard.networks.body import is_dense
@@ -12,6 +13,7 @@ from tiltyard.runtime.learner import Blueprint
 from tiltyard.runtime.rehearsal import ACTING_ROWS, measure
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import Backend, TorchSettings
+from tiltyard.settings.hyperparameters import PPOSettings
 from tiltyard.settings.network import VisualEncoder
 from tiltyard.specs import BehaviorSpec, ObservationKind
 
@@ -29,12 +31,16 @@ def choose_placement(
 ) -> tuple[Placement, str]:
     """Also returns the reason, in words."""
     dense = is_dense(spec.observations, settings.network_settings)
-    if torch_settings.backend is Backend.FUSED and not dense:
+    hyper = settings.hyperparameters
+    is_plain_ppo = isinstance(hyper, PPOSettings) and not hyper.shared_critic
+    seeing = is_plain_ppo and suits_seeing_stack(spec.observations, settings.network_settings)
+    if torch_settings.backend is Backend.FUSED and not (dense or seeing):
         raise SettingsError(
-            f"The fused back end runs dense networks only, but {name!r} has images, buffer "
-            "sensors, goal signals or an encoder of your own. Use --backend auto."
+            f"The fused back end runs dense networks, and for PPO plain ones with images or "
+            f"goals, but {name!r} needs more. Use --backend auto."
         )
-    on_cpu = Placement(is_dense=dense and torch_settings.backend is not Backend.TORCH)
+    may_fuse = torch_settings.backend is not Backend.TORCH
+    on_cpu = Placement(is_dense=dense and may_fuse, sees_fused=seeing and may_fuse)
     named = "cpu" if torch_settings.backend is Backend.FUSED else torch_settings.named_device
     if named:
         acting = named if _acts_on_gpu(spec, settings) else "cpu"

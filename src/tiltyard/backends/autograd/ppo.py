@@ -36,7 +36,7 @@ class TorchPPO:
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         rows = len(sequences.observations[0])
         work = rows // 2 * self._row_work
-        if sequences.memory is not None or self._lanes.count_for(work) == 1:
+        if sequences.memory is not None or rows == 1 or self._lanes.count_for(work) == 1:
             return self._values(sequences)
         halves = [
             Sequences([values[half] for values in sequences.observations])

@@ -1,0 +1,169 @@
+"""Layers with their gradients written out, over the flat memory of the PyTorch modules.
+
+Each keeps what its last `forward` needs for its `backward`, which writes its parameters' gradient.
+"""
+
+import numpy as np
+import torch
+from torch import nn
+
+from tiltyard.backends.models import span_of
+from tiltyard.kernels.convolution import LEAK
+from tiltyard.kernels.convolving import Convolving
+from tiltyard.kernels.dense import ACTIVATION_CODES, activate
+from tiltyard.kernels.wide import FEW_ROWS, wide_input_gradient, wide_outputs
+from tiltyard.networks.flat import Factors, FlatParameters, array_of
+from tiltyard.networks.hypernetwork import HyperLayer, group_equal_rows
+from tiltyard.networks.layers import LAYER_NORM_EPSILON
+from tiltyard.networks.visual import ImageEncoder
+from tiltyard.settings.network import Activation
+from tiltyard.specs import Array
+
+
+def _gradient_of(parameter: torch.Tensor, flat: FlatParameters) -> Array:
+    return flat.written_gradient[span_of(parameter)].view(parameter.shape).numpy()
+
+
+class Linear:
+    def __init__(self, layer: nn.Linear, flat: FlatParameters) -> None:
+        self._weight, self._bias = array_of(layer.weight), array_of(layer.bias)
+        self._weight_gradient = _gradient_of(layer.weight, flat)
+        self._bias_gradient = _gradient_of(layer.bias, flat)
+
+    def forward(self, inputs: Array) -> Array:
+        self._inputs = inputs
+        outputs: Array = inputs @ self._weight.T
+        outputs += self._bias
+        return outputs
+
+    def backward(self, delta: Array) -> Array:
+        np.matmul(delta.T, self._inputs, out=self._weight_gradient)
+        delta.sum(axis=0, out=self._bias_gradient)
+        below: Array = delta @ self._weight
+        return below
+
+
+class WideLinear(Linear):
+    """With few rows, the weight is read once each way, and its gradient stays as two factors."""
+
+    def __init__(self, layer: nn.Linear, flat: FlatParameters) -> None:
+        super().__init__(layer, flat)
+        self._parameter, self._factors = layer.weight, flat.factors
+
+    def forward(self, inputs: Array) -> Array:
+        if len(inputs) > FEW_ROWS:
+            return super().forward(inputs)
+        self._inputs = inputs
+        return wide_outputs(inputs, self._weight, self._bias)
+
+    def backward(self, delta: Array) -> Array:
+        if len(delta) > FEW_ROWS:
+            self._factors.pop(self._parameter, None)
+            return super().backward(delta)
+        self._factors[self._parameter] = Factors(*map(torch.from_numpy, (delta, self._inputs)))
+        delta.sum(axis=0, out=self._bias_gradient)
+        return wide_input_gradient(delta, self._weight)
+
+
+class Activated:
+    def __init__(self, activation: Activation) -> None:
+        self._code = ACTIVATION_CODES[activation]
+
+    def forward(self, inputs: Array) -> Array:
+        """In place."""
+        self._slopes = np.empty_like(inputs)
+        activate(self._code, inputs.reshape(-1), self._slopes.reshape(-1))
+        return inputs
+
+    def backward(self, delta: Array) -> Array:
+        below: Array = delta * self._slopes
+        return below
+
+
+class Normalized:
+    def forward(self, inputs: Array) -> Array:
+        centred = inputs - inputs.mean(axis=1, keepdims=True)
+        self._scale = (np.square(centred).mean(axis=1, keepdims=True) + LAYER_NORM_EPSILON) ** -0.5
+        self._outputs: Array = centred * self._scale
+        return self._outputs
+
+    def backward(self, delta: Array) -> Array:
+        along = (delta * self._outputs).mean(axis=1, keepdims=True)
+        below: Array = delta - delta.mean(axis=1, keepdims=True) - self._outputs * along
+        below *= self._scale
+        return below
+
+
+Layer = Linear | Activated | Normalized
+
+
+class Chain:
+    def __init__(self, *layers: Layer) -> None:
+        self._layers = layers
+
+    def forward(self, values: Array) -> Array:
+        for layer in self._layers:
+            values = layer.forward(values)
+        return values
+
+    def backward(self, delta: Array) -> Array:
+        for layer in reversed(self._layers):
+            delta = layer.backward(delta)
+        return delta
+
+
+class Eye:
+    """An `ImageEncoder` whose convolutions have kernels."""
+
+    def __init__(self, encoder: ImageEncoder, flat: FlatParameters, threads: int) -> None:
+        self._kernels, self._threads = encoder.kernels, threads
+        self._parameters = [array_of(each) for each in encoder.stages.parameters()]
+        self._gradients = [_gradient_of(each, flat) for each in encoder.stages.parameters()]
+        self._dense = Linear(encoder.dense, flat)
+
+    def forward(self, images: Array) -> Array:
+        self._convolving = Convolving(self._kernels, self._parameters, images, self._threads)
+        maps = self._convolving.forward()
+        self._shape = maps.shape
+        encoded = self._dense.forward(maps.reshape(len(maps), -1))
+        self._slopes = np.where(encoded > 0, np.float32(1), np.float32(LEAK))
+        encoded *= self._slopes
+        return encoded
+
+    def backward(self, delta: Array) -> None:
+        below = self._dense.backward(delta * self._slopes).reshape(self._shape)
+        for place, gradient in zip(self._gradients, self._convolving.backward(below), strict=True):
+            place[...] = gradient
+
+
+class Hyper:
+    """A `HyperLayer`, which generates one matrix for each distinct goal."""
+
+    def __init__(self, layer: HyperLayer, flat: FlatParameters) -> None:
+        self._generator = Chain(
+            *(Linear(layer.first, flat), Activated(Activation.SWISH)),
+            *(Linear(layer.second, flat), Activated(Activation.SWISH)),
+            *(Normalized(), WideLinear(layer.last, flat)),
+        )
+        self._bias, self._bias_gradient = array_of(layer.bias), _gradient_of(layer.bias, flat)
+
+    def forward(self, inputs: Array, goals: Array) -> Array:
+        example, group, sizes = group_equal_rows(goals)
+        self._inputs = inputs
+        self._rows = np.split(np.argsort(group, kind="stable"), np.cumsum(sizes)[:-1])
+        generated = self._generator.forward(goals[example])
+        self._matrices = generated.reshape(len(example), inputs.shape[1], -1)
+        outputs = np.empty((len(inputs), len(self._bias)), np.float32)
+        for rows, matrix in zip(self._rows, self._matrices, strict=True):
+            outputs[rows] = inputs[rows] @ matrix
+        outputs += self._bias
+        return outputs
+
+    def backward(self, delta: Array) -> Array:
+        below, by_matrix = np.empty_like(self._inputs), np.empty_like(self._matrices)
+        for rows, matrix, place in zip(self._rows, self._matrices, by_matrix, strict=True):
+            below[rows] = delta[rows] @ matrix.T
+            np.matmul(self._inputs[rows].T, delta[rows], out=place)
+        delta.sum(axis=0, out=self._bias_gradient)
+        self._generator.backward(by_matrix.reshape(len(by_matrix), -1))
+        return below
