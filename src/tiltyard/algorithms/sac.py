@@ -144,15 +144,16 @@ class SAC:
             successors = np.insert(successors, np.cumsum(lengths) - lengths, starts)
             following_lengths = lengths + 1
             following_rows = np.arange(len(places)) + np.repeat(np.arange(len(starts)), lengths) + 1
-        normalizer, continuous = self._setup.normalizer, buffer.rows["continuous"][places]
+        continuous, count = buffer.rows["continuous"][places], len(places)
+        seen = observe(buffer.rows, np.concatenate([places, successors]), self._setup.normalizer)
         return SACBatch(
-            Sequences(observe(buffer.rows, places, normalizer), memory, lengths),
+            Sequences([values[:count] for values in seen], memory, lengths),
             critic_memory,
             buffer.rows["allowed"][places],
             continuous,
             buffer.rows["discrete"][places],
             following=Sequences(
-                observe(buffer.rows, successors, normalizer), critic_memory, following_lengths
+                [values[count:] for values in seen], critic_memory, following_lengths
             ),
             following_rows=following_rows,
             rewards=self._signals.rewards(buffer, places),

@@ -63,10 +63,11 @@ class Model(Trainable):
         trained = nn.ModuleDict({"actor": actor, **others}).to(device)
         super().__init__(trained, FlatParameters([trained]), device)
         self.actor = actor
+        self._actor_values = self.flat.values[span_of(actor)]
         self.parts: dict[str, Trainable] = {}  # saved and shared with it, but trained apart
 
     def actor_weights(self) -> Array:
-        return self.flat.values[span_of(self.actor)].cpu().numpy().copy()
+        return self._actor_values.cpu().numpy().copy()
 
     def flats(self) -> list[Tensor]:
         return [*super().flats(), *(flat for part in self.parts.values() for flat in part.flats())]

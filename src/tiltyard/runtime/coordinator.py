@@ -205,8 +205,7 @@ class Coordinator:
             if change.is_new_lesson:
                 for course in self.courses.values():
                     course.score.form.clear()
-                self._run.folder.status.forget_best_rewards()
-                self.saving.resumably()
+                self.saving.at_a_new_lesson()
 
     def _follow_league(self) -> None:
         if self._run.league.advance({n: course.score.step for n, course in self.courses.items()}):
@@ -221,6 +220,6 @@ class Coordinator:
         summaries = sum(course.score.summaries for course in self.courses.values())
         if summaries > self._summaries:
             self._summaries = summaries
-            self.saving.best_models()
+            self.saving.keep_best_models()
             for line in self._nodes.summary():
                 logger.info("%s", line)

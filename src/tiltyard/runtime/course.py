@@ -163,6 +163,7 @@ class Course:
             self._saver.save_with_model(checkpoint, self.score.form.mean_reward, final)
         else:
             self._saver.save_resumable(checkpoint)
+        self._saver.save_best()
         self._run.timers.add(timers.CHECKPOINT, perf_counter() - started)
 
     def save_replay(self) -> None:
@@ -171,11 +172,11 @@ class Course:
             self._saver.save_replay()
             self._run.timers.add(timers.CHECKPOINT, perf_counter() - started, 0)
 
-    def save_if_best(self) -> None:
+    def keep_if_best(self) -> None:
         score = self.score.form.score
         if score is not None and not self._inference:
             # Against equals, the mean reward stays the same however well they play.
-            self._saver.save_if_best(
+            self._saver.keep_if_best(
                 self.self_play.elo if self.self_play else score, self.score.step
             )
 

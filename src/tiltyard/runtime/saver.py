@@ -2,11 +2,12 @@
 
 import logging
 from contextlib import closing
+from copy import deepcopy
 
 from tiltyard.checkpoints.checkpoint import Checkpoint
 from tiltyard.checkpoints.store import CheckpointStore
-from tiltyard.export.layers import NoOnnxFormError
-from tiltyard.export.model import export_onnx
+from tiltyard.maths.normalizer import Normalizer
+from tiltyard.networks.network import Actor
 from tiltyard.runtime.leader import Leader
 from tiltyard.runtime.learner_state import checkpoint_of
 from tiltyard.settings.hyperparameters import SACSettings
@@ -19,12 +20,13 @@ class Saver:
         self._store = store
         self._leader = leader
         self._has_onnx_form = True
+        self._best: tuple[float, Actor, Normalizer] | None = None  # not yet written
         hyper = leader.learner.setup.settings.hyperparameters
         self._keeps_replay = isinstance(hyper, SACSettings) and hyper.save_replay_buffer
 
     def warn_if_no_onnx_form(self) -> None:
         if self._leader.learner.algorithm.model.actor.body.own:
-            self._model()
+            self._model(*self._present())
 
     def load_replay(self) -> None:
         leader, steps = self._leader, 0
@@ -42,24 +44,41 @@ class Saver:
 
     def save_with_model(self, checkpoint: Checkpoint, reward: float | None, final: bool) -> None:
         save = self._store.save_final if final else self._store.save_numbered
-        save(checkpoint, self._model(), reward)
+        save(checkpoint, self._model(*self._present()), reward)
 
-    def save_if_best(self, score: float, step: int) -> None:
-        best = self._store.best_reward
-        if best is None or score > best:
-            self._store.save_best(self._model() or checkpoint_of(self._leader, step, {}), score)
+    def keep_if_best(self, score: float, step: int) -> None:
+        """It is written by the next `save_best`, so that no summary waits for an export."""
+        best = self._best[0] if self._best else self._store.best_reward
+        if best is not None and score <= best:
+            return
+        if self._has_onnx_form:
+            self._best = (score, *deepcopy(self._present()))
+        else:
+            self._store.save_best(checkpoint_of(self._leader, step, {}), score)
+
+    def save_best(self) -> None:
+        if self._best and (model := self._model(*self._best[1:])):
+            self._store.save_best(model, self._best[0])
+        self._best = None
 
     def save_replay(self) -> None:
         if self._keeps_replay:
             with closing(self._leader.replay()) as rollouts:
                 self._store.save_replay(rollouts)
 
-    def _model(self) -> bytes | None:
+    def _present(self) -> tuple[Actor, Normalizer]:
+        learner = self._leader.learner
+        return learner.algorithm.model.actor, learner.setup.normalizer
+
+    def _model(self, actor: Actor, normalizer: Normalizer) -> bytes | None:
+        # onnx takes a second to import, which would delay the first action.
+        from tiltyard.export.layers import NoOnnxFormError
+        from tiltyard.export.model import export_onnx
+
         if not self._has_onnx_form:
             return None
-        learner = self._leader.learner
         try:
-            return export_onnx(learner.algorithm.model.actor, learner.setup.normalizer)
+            return export_onnx(actor, normalizer)
         except NoOnnxFormError as obstacle:
             self._has_onnx_form = False
             logger.warning(

@@ -30,19 +30,27 @@ class Saving:
     def within_an_update(self) -> None:
         self._save_if_older_than(1.5 * SAVE_SECONDS)  # a save between updates is the better one
 
-    def resumably(self) -> None:
+    def at_a_new_lesson(self) -> None:
+        """Its scores do not compare with those of the last."""
+        self._resumably()
+        self._run.folder.status.forget_best_rewards()
+        with _surviving_failure():
+            self._run.folder.status.write()
+
+    def _resumably(self) -> None:
         self._save(lambda course: course.save(with_model=False))
 
     def with_final_models(self) -> None:
         self._save(lambda course: course.save(with_model=True, final=True))
 
-    def best_models(self) -> None:
+    def keep_best_models(self) -> None:
         with _surviving_failure():
             for course in self._courses:
-                course.save_if_best()
+                course.keep_if_best()
 
     def at_the_end(self) -> None:
         """Save every behaviour, even if one cannot be saved, and only then fail."""
+        self.keep_best_models()
         failures = []
         for course in self._courses:
             try:
@@ -51,12 +59,11 @@ class Saving:
                 failures.append(error)
         if failures:
             raise failures[0]
-        self.best_models()
         self._save_the_rest()
 
     def _save_if_older_than(self, seconds: float) -> None:
         if self.has_unsaved_work and monotonic() - self._saved_at > seconds:
-            self.resumably()
+            self._resumably()
 
     def _save(self, save: Callable[[Course], None]) -> None:
         self._saved_at = monotonic()
