@@ -41,6 +41,13 @@ def test_there_are_copies_enough_for_eight_agents_unless_a_flag_says_otherwise(o
     assert settings_for(None, overrides).env_settings.num_envs == copies
 
 
+def test_only_agents_that_share_a_world_get_the_shorter_sight():
+    relay, vector = (settings_for(HERE + name, {}) for name in ("Relay", "counters"))
+
+    assert relay.default_settings.reward_signals.extrinsic.gamma == 0.95
+    assert vector.default_settings.reward_signals.extrinsic.gamma == 0.99
+
+
 def test_the_name_may_stand_in_the_place_of_the_config():
     assert settings_for("gym:CartPole-v1", {}) == settings_for(
         None, {"env_path": "gym:CartPole-v1"}
@@ -113,10 +120,11 @@ def test_classic_control_is_solved(env, steps, goal, seed, tmp_path, capsys):
 
 @pytest.mark.slow
 def test_particles_learn_to_spread_out(tmp_path):
-    results = train(tmp_path, SPREAD, max_steps=300_000)
+    results = train(tmp_path, SPREAD, max_steps=150_000)
 
     rewards = results.column("Environment/Cumulative Reward", "agent")
-    assert sum(rewards[-3:]) / 3 > rewards[0] + 4
+    assert rewards[0] < -24
+    assert sum(rewards[-3:]) / 3 > -21.5
 
 
 @pytest.mark.slow

@@ -79,6 +79,12 @@ class ForeignPool:
     def agents(self) -> int:
         return sum(game.agents for game in self._games.values())
 
+    @property
+    def is_multi_agent(self) -> bool:
+        """Whether agents share a world, which the members of a vector environment do not."""
+        games = self._games.values()
+        return any(game.agents > 1 and not isinstance(game, VectorGame) for game in games)
+
     def receive(self, timeout: float) -> list[EnvStep | EnvRestart]:
         if self._actions is None:
             time.sleep(timeout)
