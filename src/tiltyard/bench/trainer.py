@@ -1,6 +1,5 @@
 """The process of one measurement: an ordinary run, with a clock around its loop."""
 
-import importlib
 import json
 import logging
 import pickle
@@ -57,11 +56,7 @@ def measure(settings: RunSettings) -> dict[str, Any]:
 
 
 def _finish_starting(should_stop: StopRequest) -> None:
-    """Load what a run loads on first use, and let every player start, not just the first."""
-    from tiltyard.maths.jit import start_numba
-
-    start_numba()
-    importlib.import_module("tiltyard.export.model")  # or the first summary would wait for onnx
+    """Let every player start, not just the first."""
     deadline, before = time.monotonic() + _LONGEST_START, 0.0
     while (now := _children_seconds()) - before > _LOOK / 10 and time.monotonic() < deadline:
         if should_stop():
