@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import settings
 
@@ -18,3 +20,12 @@ def results(tmp_path):
 @pytest.fixture
 def build(tmp_path):
     return str(make_build(tmp_path))
+
+
+@pytest.fixture(autouse=True)
+def _forget_a_commands_logging():
+    """A command that ran in this process has set levels, and handlers on streams now closed."""
+    yield
+    for logger in (logging.getLogger(), logging.getLogger("tiltyard")):
+        logger.handlers = [each for each in logger.handlers if "pytest" in type(each).__module__]
+    logging.getLogger("tiltyard").setLevel(logging.NOTSET)

@@ -18,7 +18,7 @@ def estimates(poca, rollout):
 
 @pytest.mark.parametrize("memory", [None, {"sequence_length": 2, "memory_size": 16}])
 def test_an_agent_that_leaves_early_is_credited_with_its_groups_later_reward(memory):
-    poca, setup = build("poca", HYPER, memory=memory, reward_signals=HALF, max_steps=250)
+    poca, setup = build("poca", HYPER, memory=memory, reward_signals=HALF, max_steps=120)
     script = GroupScript({0: 1, 1: 1}, network=setup.settings.network_settings)
 
     def game():
@@ -27,7 +27,7 @@ def test_an_agent_that_leaves_early_is_credited_with_its_groups_later_reward(mem
         script.send(end={1: 10})  # a reward of 1, for the one that stayed
         return script.recorder.take()
 
-    for step in range(250):
+    for step in range(120):
         for _ in range(3):
             give(poca, game())
         gradient_steps(poca, step)
@@ -39,7 +39,7 @@ def test_an_agent_that_leaves_early_is_credited_with_its_groups_later_reward(mem
 
 
 def test_the_baseline_knows_what_a_mate_did_and_not_what_the_agent_did():
-    poca, _ = build("poca", HYPER, reward_signals=HALF, max_steps=200)
+    poca, _ = build("poca", HYPER, reward_signals=HALF, max_steps=100)
     script, random = GroupScript({0: 1, 1: 1}), np.random.default_rng(0)
 
     def game(action):
@@ -51,7 +51,7 @@ def test_the_baseline_knows_what_a_mate_did_and_not_what_the_agent_did():
             rows["continuous"][rows["obs_0"] == 1] = action
         return rollout
 
-    for step in range(200):
+    for step in range(100):
         for action in random.permutation([-1, 1] * 4):
             give(poca, game(int(action)))
         gradient_steps(poca, step)

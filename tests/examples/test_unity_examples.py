@@ -42,6 +42,7 @@ def test_the_camera_environment_sets_and_reads_properties(tmp_path, capsys):
 
 def test_stable_baselines_learns_from_a_build(tmp_path):
     pytest.importorskip("stable_baselines3")
+    pytest.importorskip("torch").set_num_threads(1)  # idle threads would spin on the player's core
 
     before, after = run("stable_baselines.py", make_build(tmp_path), 1500)
 

@@ -32,7 +32,7 @@ class _MeddledPlan(PoolPlan):
 
 def meddle(monkeypatch, function):
     """`function(step, count)` gives the step to deliver. For other processes it must pickle."""
-    monkeypatch.setattr("tiltyard.launch.training.PoolPlan", partial(_MeddledPlan, meddle=function))
+    monkeypatch.setattr("tiltyard.launch.session.PoolPlan", partial(_MeddledPlan, meddle=function))
 
 
 def users_mistake(step, count):

@@ -91,7 +91,7 @@ class Results:
         return json.loads((self.path / "run_logs" / f"{name}.json").read_text())
 
     def models(self):
-        return sorted(path.stem for path in self.path.glob("*.onnx"))
+        return sorted(path.stem for path in self.path.glob("*.onnx") if "-best" not in path.name)
 
 
 def descendants(process):

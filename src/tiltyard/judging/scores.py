@@ -32,7 +32,7 @@ def score(model: Path, episodes: Sequence[Episode]) -> Score:
     numbers: dict[object, int] = {}
     samples = np.array([numbers.setdefault(e.group or e, len(numbers)) for e in episodes])
     own, of_group, lengths = np.array([(e.reward, e.group_reward, e.length) for e in episodes]).T
-    has_groups = of_group.any() or any(episode.group for episode in episodes)
+    has_groups = of_group.any()
     return Score(
         model,
         len(episodes),
