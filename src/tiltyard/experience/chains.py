@@ -36,12 +36,12 @@ def link(
     earned: Array,  # [capacity, 2]
     closed: Array,  # [N] of TRAJECTORY, out
     heads: Array,  # [N] out: each closed trajectory's first row
-) -> int:
-    """Add one message's records to their agents' chains. Return how many trajectories closed.
+) -> tuple[int, int]:
+    """Add one message's records to their agents' chains. An ending's chain must be open.
 
-    An ending must belong to an open chain.
+    Return how many trajectories closed, and how many steps were completed.
     """
-    count = 0
+    count = steps = 0
     for record in range(len(slots)):
         agent, place = agents[slots[record]], places[record]
         begins = not agent["open"]
@@ -49,6 +49,7 @@ def link(
             following[agent["last"]] = place
             earned[agent["last"], 0] = rewards[record, 0]
             earned[agent["last"], 1] = rewards[record, 1]
+            steps += 1
             agent["steps"] += 1
             agent["episode_steps"] += 1
             agent["episode_reward"] += rewards[record, 0]
@@ -65,7 +66,7 @@ def link(
         if begins:
             agent["first"] = place
             agent["born"] = clock
-    return count
+    return count, steps
 
 
 @kernel

@@ -91,9 +91,8 @@ class Recorder:
         self._rows[places] = rows
         self._meet(slots, places, rewards, len(interrupted))
         self._clock += 1
-        self.open_steps += int(np.count_nonzero(self._agents["open"][slots]))
         closed, heads = np.empty(len(slots), TRAJECTORY), np.empty(len(slots), np.int64)
-        count = chains.link(
+        count, steps = chains.link(
             self._agents,
             slots,
             places,
@@ -106,6 +105,7 @@ class Recorder:
             closed,
             heads,
         )
+        self.open_steps += steps
         if count:
             self._extract(closed[:count], heads[:count])
 

@@ -4,9 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tiltyard.maths.jit import kernel
 from tiltyard.specs import Array, ObservationKind, ObservationSpec
 
 CLIP = 5.0
+
+
+@kernel
+def _scaled(values: Array, mean: Array, deviation: Array) -> Array:
+    """On the few rows of one message, numpy's four passes would take several times as long."""
+    scaled = np.empty(values.shape, np.float32)
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            value = (values[row, i] - mean[i]) / deviation[i]
+            scaled[row, i] = CLIP if value > CLIP else -CLIP if value < -CLIP else value
+    return scaled
 
 
 class Moments:
@@ -33,12 +45,7 @@ class Moments:
         self.refresh()
 
     def apply(self, values: Array) -> Array:
-        scaled: Array = values - self.mean
-        scaled /= self.deviation
-        # Several times faster than np.clip on the few rows of one message.
-        np.minimum(scaled, CLIP, out=scaled)
-        np.maximum(scaled, -CLIP, out=scaled)
-        return scaled
+        return _scaled(values, self.mean, self.deviation)
 
     def refresh(self) -> None:
         """Follow a change to `state`."""

@@ -106,7 +106,7 @@ class Agents:
             self.decisions += batch.size
             self.allowance -= batch.size
             if batch.decisions and batch.policy is self.policy:
-                self._entropy += float(batch.decisions.entropy.sum())
+                self._entropy += sum(batch.decisions.entropy.tolist())
                 self._entropy_count += batch.size
             for answered in batch.answered:
                 self._record(batch, answered)
@@ -125,10 +125,10 @@ class Agents:
     def _decide(self, batch: _Batch) -> Decisions:
         steps = [answered.request.step for answered in batch.answered]
         observations = [
-            np.concatenate([step.observations[index][step.endings :] for step in steps])
+            _joined([step.observations[index][step.endings :] for step in steps])
             for index in range(len(steps[0].observations))
         ]
-        allowed = np.concatenate([step.allowed for step in steps])
+        allowed = _joined([step.allowed for step in steps])
         if self.assignment.policy.network.memory:
             slots = np.concatenate([a.slots[a.request.step.endings :] for a in batch.answered])
             batch.memory_before = self.recorder.memories[slots]
@@ -176,3 +176,8 @@ class Agents:
             if batch.memory_before is not None:
                 decided["memory"] = batch.memory_before[share]
         return rows
+
+
+def _joined(parts: list[Array]) -> Array:
+    """A fresh array, since a step's own may be read-only."""
+    return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)

@@ -57,7 +57,7 @@ def _shrunk(behavior: BehaviorSettings) -> BehaviorSettings:
         {
             "trainer_type": behavior.trainer_type,
             "hyperparameters": {"batch_size": ACTING_ROWS, **ties},
-            "network_settings": {"hidden_units": 4, "memory": memory},
+            "network_settings": {"hidden_units": 4, "normalize": True, "memory": memory},
         }
     )
 

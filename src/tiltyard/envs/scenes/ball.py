@@ -47,12 +47,13 @@ class Ball(Scene):
         self._breeze[agents] = breeze
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
-        self.tilt = (self.tilt + _TILT_PER_STEP * actions.continuous).clip(-_MAX_TILT, _MAX_TILT)
+        tilt = self.tilt + _TILT_PER_STEP * actions.continuous
+        self.tilt = np.minimum(np.maximum(tilt, -_MAX_TILT), _MAX_TILT)  # np.clip is slow to call
         # The drag is implicit, so that the lightest ball is still stable.
         self._velocity += self._pull * np.sin(self.tilt) + self._drag * self._breeze
         self._velocity /= 1 + self._drag
         self.position += _SECONDS * self._velocity
-        fallen = np.abs(self.position).max(axis=1) > PLATE_EDGE
+        fallen = np.logical_or(*(np.abs(self.position) > PLATE_EDGE).T)
         return np.where(fallen, _FALL_REWARD, _STEP_REWARD), fallen
 
     def _observe(self) -> tuple[Array, ...]:
