@@ -56,13 +56,17 @@ def reward_after_adapting(task, steps, weights=None):
         if weights:
             trainer.set_weights(weights)
         rewards = trainer.learn(steps).mean_rewards
-    return statistics.mean(reward for reward in rewards.values() if reward is not None)
+    if None in rewards.values():
+        sys.exit(f"No episode ended within {steps:,} steps. Raise `steps`.")
+    return statistics.mean(rewards.values())
 
 
 def main(*builds, rounds=16, steps=5000):
+    if len(builds) == 1:
+        sys.exit(__doc__)
     *seen, unseen = [{"env": build} for build in builds] or BALLS
-    from_meta = reward_after_adapting(unseen, steps, meta_learn(seen, rounds, steps))
     from_scratch = reward_after_adapting(unseen, steps)
+    from_meta = reward_after_adapting(unseen, steps, meta_learn(seen, rounds, steps))
     print(f"Mean reward after {steps:,} steps in the unseen game:")
     print(f"  {from_meta:.2f} from Reptile's weights, {from_scratch:.2f} from scratch")
     return from_meta, from_scratch

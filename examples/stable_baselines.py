@@ -2,6 +2,7 @@
 
     python examples/stable_baselines.py BUILD STEPS [the player's arguments]
 
+The agents must all decide together.
 A game with one agent needs no adapter: `PPO("MlpPolicy", tiltyard.gymnasium_env(BUILD))`.
 """
 
@@ -30,6 +31,8 @@ class Agents(VecEnv):
 
     def step_wait(self):
         observations, rewards, terminated, truncated, info = self.env.step(self.actions)
+        if not info["is_deciding"].all():
+            raise RuntimeError("Stable-Baselines3 needs agents that all decide at every step.")
         ended = terminated | truncated
         infos = [{"TimeLimit.truncated": is_cut_short} for is_cut_short in truncated]
         for agent in ended.nonzero()[0]:

@@ -190,3 +190,11 @@ def test_odd_values_that_mlagents_trains_with_only_warn(caplog):
     )
     assert settings.environment_parameters["mass"].curriculum[0].name == "Lesson0"
     assert len(caplog.messages) == 3
+
+
+@pytest.mark.parametrize("value", ["resnet", "{type: mlp}"])
+def test_an_encoder_key_that_was_not_meant_for_us_only_warns(value, caplog):
+    settings = load(f"default_settings: {{network_settings: {{encoder: {value}}}}}")
+
+    assert settings.default_settings.network_settings.encoder is None
+    assert "so it is ignored" in caplog.text

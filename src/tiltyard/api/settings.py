@@ -7,6 +7,7 @@ from typing import Any
 from tiltyard.envs.configs import settings_for
 from tiltyard.errors import SettingsError
 from tiltyard.settings.behavior import BehaviorSettings
+from tiltyard.settings.game import as_words
 from tiltyard.settings.keys import closest
 from tiltyard.settings.overrides import OVERRIDABLE, flag_of
 from tiltyard.settings.run import RunSettings
@@ -73,6 +74,6 @@ def _override(flag: str, value: Any) -> tuple[str, Any]:
         guess = closest(flag, list(_KEYS))
         advice = f"Did you mean {guess}?" if guess else "`tiltyard train --help` lists the flags."
         raise SettingsError(f"There is no argument {flag!r}. {advice}")
-    if flag == "env_args" and isinstance(value, Mapping):
-        value = [f"{key}={each}" for key, each in value.items()]
+    if flag == "env_args":
+        value = as_words(value)
     return _KEYS[flag], os.fspath(value) if isinstance(value, os.PathLike) else value

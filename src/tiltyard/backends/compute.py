@@ -23,11 +23,12 @@ class Placement:
     is_dense: bool  # and not barred from the fused back end
     learning: str = "cpu"
     acting: str = "cpu"
-    sees_fused: bool = False  # it is not dense, but PPO's fused back end takes it all the same
+    has_fused_gradient: bool | None = None  # where that does not follow from being dense
 
     @property
     def learns_fused(self) -> bool:
-        return (self.is_dense or self.sees_fused) and self.learning == "cpu"
+        can = self.is_dense if self.has_fused_gradient is None else self.has_fused_gradient
+        return can and self.learning == "cpu"
 
     @property
     def acts_fused(self) -> bool:

@@ -141,6 +141,8 @@ def _checked_game(settings: RunSettings, plan: Plan) -> str:
             "bench starts the game anew for each measurement, which it cannot do with the Editor. "
             "Name a build with --env, or built-in scenes with --scene."
         )
+    if not settings.behaviors_by_place:
+        raise SettingsError("The config lists no behaviour. Add `behaviors` or `default_settings`.")
     if env.scene:
         settings.for_behavior(make_scene(env.scene, 0, env.env_args or ()).key.name)
         return env.scene

@@ -15,9 +15,8 @@ _NEVER = 10**15
 
 def for_timing(settings: RunSettings, steps: int | None) -> RunSettings:
     """A fresh run of a fixed length on this machine, which reads and writes no other run."""
-    length = steps or max(
-        DEFAULT_STEPS, *map(_steps_to_settle, settings.behaviors_by_place.values())
-    )
+    needed = map(_steps_to_settle, settings.behaviors_by_place.values())
+    length = steps or max([DEFAULT_STEPS, *needed])
     settings = _with_each_behavior(
         settings,
         lambda behavior: behavior.replace(

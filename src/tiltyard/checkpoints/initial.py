@@ -58,7 +58,7 @@ def initial_checkpoint(settings: RunSettings, behavior: str) -> Checkpoint | Non
         source = _init_file(run, behavior, init_path)
         checkpoint = read_checkpoint(source)
     elif run.initialize_from is not None:
-        source = _source_run(run, run.initialize_from) / layout.file_name(behavior)
+        source = layout.trained_dir(_source_run(run, run.initialize_from), behavior)
         checkpoint = read_newest(source)
     else:
         return None
@@ -71,7 +71,7 @@ def initial_checkpoint(settings: RunSettings, behavior: str) -> Checkpoint | Non
 
 
 def _has_checkpoint(source: Path, behavior: str) -> bool:
-    return bool(layout.checkpoint_files(source / layout.file_name(behavior)))
+    return bool(layout.checkpoint_files(layout.trained_dir(source, behavior)))
 
 
 def _is_in_source_run(run: CheckpointSettings, init_path: str) -> bool:
@@ -103,6 +103,11 @@ def _following_force(run: CheckpointSettings, path: Path) -> Path:
     """A run may start from the one that it replaces, whose files --force has moved aside."""
     own = run.run_folder.resolve()
     if run.force and not run.inference and path.resolve().is_relative_to(own):
+        if path.resolve().is_relative_to(own / layout.REPLACED):
+            raise CheckpointError(
+                f"Cannot initialise from {path}, because --force would delete it first. "
+                "Choose another --run-id."
+            )
         moved = run.run_folder / layout.REPLACED / path.resolve().relative_to(own)
         if moved.exists():
             return moved

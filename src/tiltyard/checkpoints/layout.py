@@ -49,6 +49,14 @@ def behavior_dirs(run: Path) -> list[Path]:
     return sorted(path for path in run.glob("*") if path.is_dir() and path.name != LOGS)
 
 
+def trained_dir(run: Path, behavior: str) -> Path:
+    """Where its checkpoints are. mlagents-learn does not escape a name as we do."""
+    ours = run / file_name(behavior)
+    if checkpoint_files(ours):
+        return ours
+    return next((each for each in behavior_dirs(run) if each.name == behavior), ours)
+
+
 def checkpoint_files(directory: Path) -> list[Path]:
     """Those that exist, with checkpoint.pt last."""
     files = [*_numbered_files(directory, ".pt"), directory / PREVIOUS, directory / LATEST]

@@ -110,7 +110,11 @@ class TrainingStatus:
     def forget_best_rewards(self) -> None:
         """The game has changed, so later scores do not compare with them."""
         for section in self._sections.values():
-            section.pop("best_reward", None)
+            if "best_reward" in section:
+                section["best_reward"] = None
+
+    def has_had_best(self, behavior: str) -> bool:
+        return "best_reward" in self._sections.get(behavior, {})
 
     def restart_lessons(self, parameters: Iterable[str]) -> None:
         for parameter in parameters:

@@ -53,10 +53,11 @@ class CheckpointStore:
 
     def save_best(self, model: bytes | Checkpoint, reward: float) -> None:
         """A checkpoint stands in for an ONNX file."""
-        if isinstance(model, Checkpoint):
-            write_file(best_model(self._directory, ".pt"), encode(model)[0])
-        else:
-            write_file(best_model(self._directory), model)
+        path = best_model(self._directory, ".pt" if isinstance(model, Checkpoint) else ".onnx")
+        if path.exists() and not self._status.has_had_best(self._behavior):  # the user's own
+            with explaining("copy", path):
+                write_file(path.with_stem(f"{path.stem}-earlier"), path.read_bytes())
+        write_file(path, encode(model)[0] if isinstance(model, Checkpoint) else model)
         self._status.set_best_reward(self._behavior, reward)
         self._status.write()
 
@@ -68,7 +69,7 @@ class CheckpointStore:
 
     def load(self) -> Checkpoint | None:
         """The newest whole checkpoint, or None if the behaviour never had one."""
-        return read_newest(self._directory)
+        return read_newest(layout.trained_dir(self._directory.parent, self._behavior))
 
     def save_replay(self, rollouts: Iterable[Rollout]) -> None:
         write_replay(self._directory / layout.REPLAY, rollouts)

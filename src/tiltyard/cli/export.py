@@ -20,13 +20,14 @@ def run(words: Sequence[str]) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="The .onnx file to write."
     )
+    parser.add_argument("--force", action="store_true", help="Replace FILE if it exists.")
     add_encoder_flag(parser)
     parser.add_argument("--debug", action="store_true", help="Show where an error happened.")
     arguments = parser.parse_args(words)
     warn_on_stderr(arguments.debug)
     source, target = local_path(arguments.checkpoint), local_path(arguments.output)
     try:
-        _check_paths(source, target)
+        _check_paths(source, target, arguments.force)
         model = _model_of(source, arguments.encoder)
         with replacing(target) as stream:
             stream.write(model)
@@ -38,7 +39,7 @@ def run(words: Sequence[str]) -> None:
     show(f"Exported {target}")
 
 
-def _check_paths(source: Path, target: Path) -> None:
+def _check_paths(source: Path, target: Path, force: bool) -> None:
     if not source.is_file():
         inside = [*source.glob(layout.LATEST), *sorted(source.glob(f"*/{layout.LATEST}"))]
         example = inside[0] if inside else Path("results", "RUN", "BEHAVIOR", layout.LATEST)
@@ -47,6 +48,10 @@ def _check_paths(source: Path, target: Path) -> None:
         raise CheckpointError(
             f"{target} exists and is not an .onnx file, so it was left alone. Give -o the name "
             "of the model to write, such as model.onnx."
+        )
+    if target.exists() and not force:
+        raise CheckpointError(
+            f"{target} exists. Choose another name, or add --force to replace it."
         )
 
 

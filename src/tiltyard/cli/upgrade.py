@@ -21,13 +21,15 @@ def run(words: Sequence[str]) -> None:
         "-o", "--output", type=Path, metavar="NEW", help="The file to write. Without it, print."
     )
     parser.add_argument("--force", action="store_true", help="Replace NEW if it exists.")
+    parser.add_argument("--debug", action="store_true", help="Show where an error happened.")
     add_setting_flags(parser, ("curriculum", "sampler", "checkpoint_interval", "keep_checkpoints"))
     typed = vars(parser.parse_args(words))
     output, force = typed["output"], typed.pop("force")
-    warn_on_stderr(debug=False)
+    warn_on_stderr(typed.pop("debug"))
 
     config = todays_form(load_settings(typed["old"], overrides_in(typed)))
-    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+    # A console may lack a letter, and YAML reads an escape only inside its own quotes.
+    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=output is not None)
     if output is None:
         show(text.rstrip())
     else:

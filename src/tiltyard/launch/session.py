@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
+from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.folder import RunFolder
 from tiltyard.checkpoints.initial import check_initial_sources
 from tiltyard.checkpoints.status import TrainingStatus
@@ -66,7 +67,9 @@ class Session:
         check_initial_sources(settings)
         read_files(settings.environment_parameters)
         folder = stack.enter_context(RunFolder(options))
-        folder.write_configuration(settings)
+        # An earlier run's record stays until its checkpoints have been found to fit.
+        if not (folder.path / layout.CONFIGURATION).exists():
+            folder.write_configuration(settings)
         if self._played and not options.inference:
             _forget_another_game(folder.status, self._played, settings)
         parameters = settings.with_sampler_seeds(seed).environment_parameters or {}

@@ -10,9 +10,8 @@ from torch import Generator, Tensor, nn
 
 from tiltyard.errors import SettingsError, TiltyardError
 from tiltyard.plugins import load_plugin
+from tiltyard.settings.network import ENCODER_GROUP
 from tiltyard.specs import ObservationSpec
-
-GROUP = "tiltyard.encoders"
 
 
 class OwnEncoder(nn.Module):
@@ -79,7 +78,7 @@ def own_encoder(
     # Users' layers draw from the global generator, so it is borrowed and put back.
     with torch.random.fork_rng(devices=[]):
         with explaining(label, "to load"):
-            make = load_plugin(name, GROUP, "encoder")
+            make = load_plugin(name, ENCODER_GROUP, "encoder")
         torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
         arguments = (sensor.name, tuple(sensor.shape), width)
         with explaining(label, f"when called with the name, shape and width {arguments}"):

@@ -167,8 +167,8 @@ class Coordinator:
             course = Course(name, admit(name, spec, run, self._nodes.with_learners), run)
             course.pause_step = None if self._span is None else course.score.step + self._span
             self.courses[name] = course
-            if name not in self.settings.behaviors:
-                self.settings = self.settings.with_behavior(name)
+            self.settings = self.settings.with_behavior(name)
+            if not course.is_guest:
                 self._run.folder.write_configuration(self.settings)
         teams = self._teams.setdefault(name, set())
         if key.team not in teams:
@@ -203,9 +203,9 @@ class Coordinator:
                 known.owes_parameters = True
                 known.owes_reset |= change.require_reset
             if change.is_new_lesson:
-                for course in self.courses.values():
-                    course.score.form.clear()
                 self.saving.at_a_new_lesson()
+                for course in self.courses.values():
+                    course.start_lesson()
 
     def _follow_league(self) -> None:
         if self._run.league.advance({n: course.score.step for n, course in self.courses.items()}):

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from tiltyard.checkpoints import layout
 from tiltyard.curriculum.lessons import Standing
 from tiltyard.experience.rollout import Rollout
 from tiltyard.metrics import timers
@@ -50,7 +51,12 @@ class Course:
         self._is_good_enough = False
         self._oldest_version = 0  # of the weights whose experience still counts
         self._next_checkpoint = next_multiple(step, settings.checkpoint_interval)
-        run.reporter.start_behavior(name, run.folder.behavior_dir(name), settings, step)
+        directory = run.folder.behavior_dir(name)
+        # It only acts, in the folder of a run whose records must stay.
+        self.is_guest = self._inference and bool(layout.checkpoint_files(directory))
+        if self.is_guest and not admission.resumed:
+            directory /= "inference"
+        run.reporter.start_behavior(name, directory, settings, step)
 
     @property
     def is_finished(self) -> bool:
@@ -179,6 +185,10 @@ class Course:
             self._saver.keep_if_best(
                 self.self_play.elo if self.self_play else score, self.score.step
             )
+
+    def start_lesson(self) -> None:
+        self.score.form.clear()
+        self._saver.forget_best()
 
     def take_weights(self, arrays: Mapping[str, Array]) -> None:
         write_weights(self.leader.learner, arrays)

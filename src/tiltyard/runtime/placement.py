@@ -13,7 +13,7 @@ from tiltyard.runtime.learner import Blueprint
 from tiltyard.runtime.rehearsal import ACTING_ROWS, measure
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.computing import Backend, TorchSettings
-from tiltyard.settings.hyperparameters import PPOSettings
+from tiltyard.settings.hyperparameters import POCASettings, PPOSettings
 from tiltyard.settings.network import VisualEncoder
 from tiltyard.specs import BehaviorSpec, ObservationKind
 
@@ -31,16 +31,14 @@ def choose_placement(
 ) -> tuple[Placement, str]:
     """Also returns the reason, in words."""
     dense = is_dense(spec.observations, settings.network_settings)
-    hyper = settings.hyperparameters
-    is_plain_ppo = isinstance(hyper, PPOSettings) and not hyper.shared_critic
-    seeing = is_plain_ppo and suits_seeing_stack(spec.observations, settings.network_settings)
-    if torch_settings.backend is Backend.FUSED and not (dense or seeing):
+    can_learn_fused = _has_fused_gradient(spec, settings)
+    if torch_settings.backend is Backend.FUSED and not can_learn_fused:
         raise SettingsError(
-            f"The fused back end runs dense networks, and for PPO plain ones with images or "
-            f"goals, but {name!r} needs more. Use --backend auto."
+            "The fused back end trains dense networks with PPO or SAC, and plain ones with images "
+            f"or goals with PPO, but {name!r} needs more. Use --backend auto."
         )
     may_fuse = torch_settings.backend is not Backend.TORCH
-    on_cpu = Placement(is_dense=dense and may_fuse, sees_fused=seeing and may_fuse)
+    on_cpu = Placement(dense and may_fuse, has_fused_gradient=can_learn_fused and may_fuse)
     named = "cpu" if torch_settings.backend is Backend.FUSED else torch_settings.named_device
     if named:
         acting = named if _acts_on_gpu(spec, settings) else "cpu"
@@ -68,6 +66,14 @@ def choose_placement(
         f"on {gpu}, and {ACTING_ROWS} decisions {acting_ms['cpu']:.2f} and {acting_ms[gpu]:.2f}"
     )
     return replace(on_cpu, learning=learning, acting=acting), reason
+
+
+def _has_fused_gradient(spec: BehaviorSpec, settings: BehaviorSettings) -> bool:
+    hyper, network = settings.hyperparameters, settings.network_settings
+    if is_dense(spec.observations, network):
+        return not isinstance(hyper, POCASettings)
+    is_plain_ppo = isinstance(hyper, PPOSettings) and not hyper.shared_critic
+    return is_plain_ppo and suits_seeing_stack(spec.observations, network)
 
 
 def _dense_work(spec: BehaviorSpec, settings: BehaviorSettings) -> int:

@@ -12,9 +12,9 @@ from tiltyard.errors import CheckpointError, SettingsError
 from tiltyard.maths.normalizer import Normalizer
 from tiltyard.networks.limits import require_trainable
 from tiltyard.networks.network import Actor
-from tiltyard.networks.own_encoder import GROUP
 from tiltyard.plugins import is_entry_point
 from tiltyard.settings.hyperparameters import TrainerType
+from tiltyard.settings.network import ENCODER_GROUP
 
 
 def load_actor(path: Path, encoders: Sequence[str] = ()) -> tuple[Actor, Normalizer]:
@@ -42,14 +42,14 @@ def _with_trusted_encoder(checkpoint: Checkpoint, path: Path, named: Sequence[st
     """A name in a file must not run code. A lone named encoder may stand in for one that moved."""
     network = checkpoint.network_settings
     saved = network.encoder
-    if saved is None or saved in named or is_entry_point(saved, GROUP):
+    if saved is None or saved in named or is_entry_point(saved, ENCODER_GROUP):
         return checkpoint
     if len(named) == 1:
         return replace(checkpoint, network_settings=network.replace(encoder=named[0]))
     cure = (
         f"If you trust that code, add --encoder {saved}, or encoder={saved!r} in Python"
         if ":" in saved
-        else f"Install the package that has this entry point of {GROUP}, or name the code with "
+        else f"Install the package that has this entry point of {ENCODER_GROUP}, or name the code with "
         "--encoder MODULE:NAME"
     )
     raise CheckpointError(

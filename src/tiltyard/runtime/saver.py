@@ -59,6 +59,9 @@ class Saver:
     def save_best(self) -> None:
         if self._best and (model := self._model(*self._best[1:])):
             self._store.save_best(model, self._best[0])
+        self.forget_best()
+
+    def forget_best(self) -> None:
         self._best = None
 
     def save_replay(self) -> None:

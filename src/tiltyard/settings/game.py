@@ -1,5 +1,6 @@
 """`env_settings` and `engine_settings`: which game is played, and how it is run."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_validator
@@ -17,6 +18,16 @@ FOR_WATCHING = {
     "no_graphics": False,
 }
 _INT32 = 2**31
+
+
+EnvArgs = Sequence[object] | Mapping[str, object]
+
+
+def as_words(env_args: Any) -> Any:
+    """In Python, a mapping stands for key=value words."""
+    if isinstance(env_args, Mapping):
+        return [f"{key}={value}" for key, value in env_args.items()]
+    return env_args
 
 
 class ImageOrder(Choice):

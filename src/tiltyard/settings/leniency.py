@@ -1,6 +1,7 @@
 """Mistakes that ML-Agents lets pass. Working files have them, so they only get a warning."""
 
 from collections.abc import Collection, Mapping
+from importlib.metadata import entry_points
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,7 +15,7 @@ from tiltyard.settings.keys import (
     cure_for_unknown,
     section_at,
 )
-from tiltyard.settings.network import Activation
+from tiltyard.settings.network import ENCODER_GROUP, Activation
 from tiltyard.settings.parameters import WrittenSampler
 from tiltyard.settings.problems import KeyPath, Report
 from tiltyard.settings.section import shown
@@ -61,6 +62,12 @@ def forgive(written: Any, report: Report, path: KeyPath = ()) -> Any:
             # ML-Agents has no such key, so files that work there name any function.
             choices = ", ".join(Activation)
             report.warn(here, f"{shown(value)} is not one of {choices}, so it is ignored")
+        elif (section, key) == ("network_settings", "encoder") and not _may_be_encoder(value):
+            report.warn(
+                here,
+                f"{shown(value)} is neither MODULE:NAME nor an installed entry point of "
+                f"{ENCODER_GROUP}, so it is ignored; for images, set vis_encode_type",
+            )
         elif isinstance(value, int) and value < _FLOORS.get((section or "", key), value):
             kept[key] = _FLOORS[section or "", key]
             report.warn(here, f"{value} counts as {kept[key]}")
@@ -83,6 +90,12 @@ def ignore_unknown(path: KeyPath, known: Collection[str], report: Report) -> Non
 
 def _is_activation(value: Any) -> bool:
     return str(value).strip().lower() in list(Activation)
+
+
+def _may_be_encoder(value: Any) -> bool:
+    if not isinstance(value, str):
+        return value is None
+    return ":" in value or value in entry_points(group=ENCODER_GROUP).names
 
 
 def read_switch(value: Any, report: Report, path: KeyPath) -> bool:

@@ -7,6 +7,8 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator
 
 from tiltyard.settings.section import Choice, Int, Section, shown
 
+ENCODER_GROUP = "tiltyard.encoders"
+
 
 class VisualEncoder(Choice):
     SIMPLE = "simple"

@@ -159,8 +159,13 @@ class RawFile(Section):
 ParameterValue = Sampler | RawFile
 
 
-def samplers_among(parameters: Mapping[str, ParameterValue]) -> dict[str, Sampler]:
-    return {name: value for name, value in parameters.items() if not isinstance(value, RawFile)}
+def samplers_among(parameters: Mapping[str, ParameterValue], env_id: int = 0) -> dict[str, Sampler]:
+    """Their seeds are raised by `env_id`, or all copies would draw the same values."""
+    return {
+        name: value.replace(seed=(value.seed + env_id) % 2**31) if env_id else value
+        for name, value in parameters.items()
+        if not isinstance(value, RawFile)
+    }
 
 
 def _read_value(written: Any) -> ParameterValue:

@@ -66,7 +66,8 @@ def _looks_written_last(samples: Sequence[Message], shape: tuple[int, ...], labe
     if not as_last < _CLEARLY_SMOOTHER * as_first:
         logger.warning(
             "In %s, the pixels do not show in which order they were written. They are read as "
-            "packages 3.0.0 to 4.0.0 write them. For a later package, add --image-order chw.",
+            "packages 3.0.0 to 4.0.0 write them. For a later package, train with "
+            "--image-order chw.",
             label,
         )
     return True

@@ -12,6 +12,7 @@ from typing import Any, Self
 from tiltyard.envs.opening import open_pool
 from tiltyard.envs.pool import EnvPool, idle_actions
 from tiltyard.errors import GameError
+from tiltyard.settings.game import EnvArgs, as_words
 from tiltyard.settings.parameters import Sampler
 from tiltyard.specs import BehaviorKey, BehaviorSpec
 from tiltyard.steps import Actions, EnvStep
@@ -38,15 +39,15 @@ class Environment:
         self,
         env: Game = None,
         *,
-        env_args: Sequence[object] = (),
+        env_args: EnvArgs = (),
         side_channels: Sequence[SideChannel] = (),
         seed: int | None = None,
         log_dir: str | PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
         seed = None if seed is None else int(seed)  # it may be numpy's
-        options = {"env_path": env, "env_args": env_args, "seed": seed, **settings}
-        self._settings, self._engine = read_options(options)
+        options = {"env_args": as_words(env_args), "seed": seed, **settings}
+        self._settings, self._engine = read_options(env, options)
         self._seed = self._settings.seed if self._settings.seed >= 0 else secrets.randbelow(2**31)
         Switchboard(side_channels)  # a wrong list is refused now, not when the game connects
         self._channels = list(side_channels)

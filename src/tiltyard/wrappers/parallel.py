@@ -9,6 +9,7 @@ from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
 
 from tiltyard.envs.pool import first_allowed
+from tiltyard.settings.game import EnvArgs
 from tiltyard.specs import BehaviorSpec
 from tiltyard.steps import Actions
 from tiltyard.unity.channels import SideChannel
@@ -24,7 +25,7 @@ ByAgent = dict[str, Any]
 def pettingzoo_env(
     env: Game = None,
     *,
-    env_args: Sequence[object] = (),
+    env_args: EnvArgs = (),
     side_channels: Sequence[SideChannel] = (),
     seed: int | None = None,
     flatten_branched: bool = False,

@@ -7,6 +7,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from tiltyard.errors import GameError
+from tiltyard.settings.game import EnvArgs, as_words
 from tiltyard.specs import Array
 from tiltyard.unity.channels import SideChannel
 from tiltyard.wrappers.actions import StepError
@@ -21,7 +22,7 @@ from tiltyard.wrappers.spaces import Controls, Observer
 def gymnasium_env(
     env: Game = None,
     *,
-    env_args: Sequence[object] = (),
+    env_args: EnvArgs = (),
     side_channels: Sequence[SideChannel] = (),
     seed: int | None = None,
     behavior: str | None = None,
@@ -33,9 +34,9 @@ def gymnasium_env(
     `flatten_branched` turns several discrete branches into one Discrete of all their combinations.
     The other arguments are those of `Environment`.
     """
-    kind, _ = read_options({"env_path": env})
+    kind, _ = read_options(env, {"env_args": as_words(env_args)})
     if kind.scene is not None:
-        env_args = ("agents=1", *(env_args or ()))
+        env_args = ("agents=1", *(kind.env_args or ()))
     options = {"env_args": env_args, "side_channels": side_channels, "seed": seed, **settings}
     game = Environment(env, **options)
     try:

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from tiltyard.errors import GameError
+from tiltyard.settings.game import EnvArgs
 from tiltyard.specs import Array
 from tiltyard.steps import Actions
 from tiltyard.unity.channels import SideChannel
@@ -23,7 +24,7 @@ from tiltyard.wrappers.spaces import Controls, Observer
 def gymnasium_vector_env(
     env: Game = None,
     *,
-    env_args: Sequence[object] = (),
+    env_args: EnvArgs = (),
     side_channels: Sequence[SideChannel] = (),
     seed: int | None = None,
     behavior: str | None = None,
@@ -42,7 +43,7 @@ def gymnasium_vector_env(
     except BaseException:
         game.close()
         raise
-    kind, _ = read_options({"env_path": env})
+    kind, _ = read_options(env, {})
     wrapped.spec = EnvSpec("tiltyard/Game-v0", nondeterministic=kind.is_unity)
     return wrapped
 

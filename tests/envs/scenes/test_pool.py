@@ -4,7 +4,7 @@ from tests.envs.scenes.play import continuous, discrete, seen
 from tiltyard.envs.scenes.catalog import make_scene
 from tiltyard.envs.scenes.pool import ScenePool
 from tiltyard.settings.game import EnvSettings
-from tiltyard.settings.parameters import ConstantSampler
+from tiltyard.settings.parameters import ConstantSampler, UniformSampler
 from tiltyard.specs import BehaviorKey
 from tiltyard.steps import EnvRestart, EnvStep
 
@@ -72,3 +72,13 @@ def test_a_closed_pool_yields_nothing() -> None:
     pool.close()
 
     assert pool.receive(0) == []
+
+
+def test_copies_draw_different_values_from_one_sampler() -> None:
+    parameters = {"scale": UniformSampler(min_value=1, max_value=9, seed=3)}
+    pool = ScenePool(EnvSettings(env_path="scene:ball"), range(2), 0, parameters)
+
+    pool.receive(0)
+
+    first, second = (scene.radius for scene in pool._scenes.values())
+    assert (first != second).all()

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import gymnasium
@@ -46,7 +46,7 @@ class ForeignPool:
     def __init__(
         self,
         env: EnvSettings,
-        env_ids: Iterable[int],
+        env_ids: Sequence[int],
         seed: int,
         parameters: Mapping[str, ParameterValue],
         render: bool = False,
@@ -54,6 +54,7 @@ class ForeignPool:
         assert env.env_path is not None
         self._name = env.env_path
         self._seed = seed
+        self._id = env_ids[0]
         self._cast = Cast()
         self._parameters = EnvironmentParameters()
         self._parameter_names: dict[str, None] = {}
@@ -67,7 +68,6 @@ class ForeignPool:
         except BaseException:
             self.close()
             raise
-        self._id = next(iter(self._games))
         self._actions: dict[int, Any] | None = {}  # None while a reply is due
         self._has_started = self._restarts = False
 
@@ -114,7 +114,7 @@ class ForeignPool:
             self._actions.update(self._cast.behaviors[key].answers(rows))
 
     def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
-        samplers = samplers_among(parameters)
+        samplers = samplers_among(parameters, self._id)
         self._parameters.update(samplers)
         self._parameter_names |= dict.fromkeys(samplers)
 

@@ -56,8 +56,8 @@ class ScenePool:
         return picture_of(self._scenes[env_id])
 
     def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
-        for scene in self._scenes.values():
-            scene.set_parameters(samplers_among(parameters))
+        for env_id, scene in self._scenes.items():
+            scene.set_parameters(samplers_among(parameters, env_id))
 
     def reset(self) -> None:
         self._to_reset.update(self._scenes)
