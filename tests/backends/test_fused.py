@@ -18,14 +18,17 @@ from tests.support.specs import (
     random_observations,
     seeded,
 )
+from tiltyard.backends.autograd.actor import TorchActor
 from tiltyard.backends.autograd.ppo import TorchPPO
 from tiltyard.backends.autograd.sac import TorchSAC
 from tiltyard.backends.fused.ppo import FusedPPO
 from tiltyard.backends.fused.sac import FusedSAC
-from tiltyard.backends.fused.seeing import suits_seeing_stack
+from tiltyard.backends.fused.seeing import SeeingActor, suits_seeing_stack
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import PPOModel, SACModel
 from tiltyard.backends.seam import PPOBatch, SACBatch, Sequences
+from tiltyard.networks.flat import FlatParameters
+from tiltyard.networks.network import Actor
 from tiltyard.settings.network import VisualEncoder
 from tiltyard.specs import BehaviorSpec, ObservationSpec
 
@@ -118,6 +121,22 @@ def seeing_behaviors(draw):
 def test_ppo_gradient_equals_autograds_with_images_and_goals(behavior, rows, cores, seed):
     assert suits_seeing_stack(behavior[0].observations, behavior[1])
     compare_ppo(behavior, rows, 2, False, cores, seed, shaking=0.03)
+
+
+@given(seeing_behaviors(), st.booleans(), st.integers(0, 999))
+def test_an_actor_with_images_and_goals_acts_alike_and_forgets_old_weights(
+    behavior, squashed, seed
+):
+    spec, settings = behavior
+    rng, ours = np.random.default_rng(seed), SeeingActor(spec, settings, squashed)
+    reference = TorchActor(spec, settings, squashed, "cpu")
+    sequences = random_sequences(spec, settings, 5, rng)
+    for version in range(2):
+        weights = FlatParameters([Actor(spec, settings, seeded(version), squashed)]).values.numpy()
+        ours.load(weights)
+        reference.load(weights)
+        for each in (sequences, random_sequences(spec, settings, 20, rng), sequences):
+            np.testing.assert_allclose(ours(each)[0], reference(each)[0], 1e-4, 1e-5)
 
 
 def compare_ppo(behavior, rows, signals, shared, cores, seed, shaking=0.3):

@@ -49,8 +49,7 @@ def test_inference_with_force_leaves_the_curves(results):
 
 
 def test_no_model_of_the_users_is_replaced_unasked(results):
-    results.path.mkdir()
-    (results.path / "run_logs").mkdir()
+    results.train(config({"max_steps": 10}))  # too short for a best model
     (results.path / "Ball-best.onnx").write_bytes(b"mine")
 
     results.train(config(), resume=True)

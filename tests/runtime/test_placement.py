@@ -31,9 +31,9 @@ def test_dense_networks_are_fused_unless_torch_is_asked_for():
 
 
 def test_only_ppo_learns_from_images_on_the_fused_back_end():
-    assert str(choose(SEEING, cpu=True)[0]) == "learns on cpu (fused) and acts on cpu (torch)"
+    assert str(choose(SEEING, cpu=True)[0]) == "learns on cpu (fused) and acts on cpu (fused)"
     assert "fused" not in str(choose(SEEING, cpu=True, backend="torch")[0])
-    assert "fused" not in str(choose(SEEING, SAC, cpu=True)[0])
+    assert str(choose(SEEING, SAC, cpu=True)[0]) == "learns on cpu (torch) and acts on cpu (fused)"
     with pytest.raises(SettingsError, match=r"needs more.*--backend auto"):
         choose(SEEING, SAC, backend="fused")
 

@@ -23,16 +23,17 @@ class Placement:
     is_dense: bool  # and not barred from the fused back end
     learning: str = "cpu"
     acting: str = "cpu"
-    has_fused_gradient: bool | None = None  # where that does not follow from being dense
+    is_seeing: bool = False  # with images or goals that the fused back end takes, and not barred
+    needs_autograd: bool = False  # for its trainer's gradient, though its actor may be fused
 
     @property
     def learns_fused(self) -> bool:
-        can = self.is_dense if self.has_fused_gradient is None else self.has_fused_gradient
-        return can and self.learning == "cpu"
+        is_written_out = (self.is_dense or self.is_seeing) and not self.needs_autograd
+        return is_written_out and self.learning == "cpu"
 
     @property
     def acts_fused(self) -> bool:
-        return self.is_dense and self.acting == "cpu"
+        return (self.is_dense or self.is_seeing) and self.acting == "cpu"
 
     def __str__(self) -> str:
         learning, acting = ("fused" if f else "torch" for f in (self.learns_fused, self.acts_fused))
@@ -69,13 +70,15 @@ class Compute:
         return TorchAdam(model, max_norm)
 
     def policy_plan(self, model: Model) -> PolicyPlan:
-        actor, device = model.actor, self.placement.acting
+        actor, placement = model.actor, self.placement
+        is_dense = placement.acts_fused and placement.is_dense
         return PolicyPlan(
             actor.spec,
             actor.settings,
             actor.squashed,
             size=span_of(actor).stop,
             log_sigma=span_of(actor.log_sigma),
-            layout=layout_of(actor, actor.settings) if self.placement.acts_fused else None,
-            device=device,
+            layout=layout_of(actor, actor.settings) if is_dense else None,
+            device=placement.acting,
+            is_seeing=placement.acts_fused and not is_dense,
         )

@@ -27,6 +27,7 @@ class PolicyPlan:
     log_sigma: slice  # where that parameter lies in them
     layout: Layout | None  # for the fused back end
     device: str
+    is_seeing: bool = False  # not dense, yet for the fused back end too
 
 
 class Weights(NamedTuple):
@@ -56,6 +57,10 @@ class Policy:
         self._actor: _Actor
         if plan.layout:
             self._actor = FusedActor(plan.layout, plan.size)
+        elif plan.is_seeing:
+            from tiltyard.backends.fused.seeing import SeeingActor
+
+            self._actor = SeeingActor(plan.spec, plan.network, plan.squashed)
         else:
             from tiltyard.backends.autograd.actor import TorchActor
 
@@ -78,7 +83,8 @@ class Policy:
     def act(self, observations: Sequence[Array], allowed: Array, memory: Array | None) -> Decisions:
         head, memory = self._actor(Sequences(self._normalizer.apply(observations), memory))
         rows, actions = len(head), self._actions
-        continuous, sent = np.empty((2, rows, actions.continuous), np.float32)
+        continuous = np.empty((rows, actions.continuous), np.float32)
+        sent = np.empty_like(continuous)
         discrete = np.empty((rows, len(actions.branches)), np.int32)
         log_prob = np.empty((rows, actions.components), np.float32)
         entropy = np.zeros(rows, np.float32)

@@ -11,7 +11,7 @@ from tiltyard.specs import Array
 
 _SWISH, _RELU, _TANH = range(3)
 ACTIVATION_CODES = {Activation.SWISH: _SWISH, Activation.RELU: _RELU, Activation.TANH: _TANH}
-_FEW_ROWS = 16
+THIN_ROWS = 16
 f32 = np.float32
 
 
@@ -114,7 +114,7 @@ def sigmoid(x: np.float32) -> np.float32:
 
 
 @kernel
-def _thin_product(inputs: Array, weight: Array, values: Array) -> None:
+def thin_product(inputs: Array, weight: Array, values: Array) -> None:
     """inputs @ weight.T. BLAS would spend longer repacking the weights than using them."""
     rows, width = len(inputs), len(weight)
     # Blocks of 2 rows by 4 outputs stay in registers. At an edge, the last one is repeated.
@@ -181,8 +181,8 @@ def forward_pass(
             layers[layer, 3],
         )
         values = outputs if layer == last else _matrix(hidden, int(start), rows, width)
-        if rows <= _FEW_ROWS:
-            _thin_product(inputs, _matrix(parameters, weight, width, fan_in), values)
+        if rows <= THIN_ROWS:
+            thin_product(inputs, _matrix(parameters, weight, width, fan_in), values)
         else:
             np.dot(inputs, _matrix(parameters, weight, width, fan_in).T, values)
         _add_bias(values, parameters[bias : bias + width])

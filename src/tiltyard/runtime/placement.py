@@ -31,14 +31,20 @@ def choose_placement(
 ) -> tuple[Placement, str]:
     """Also returns the reason, in words."""
     dense = is_dense(spec.observations, settings.network_settings)
-    can_learn_fused = _has_fused_gradient(spec, settings)
-    if torch_settings.backend is Backend.FUSED and not can_learn_fused:
+    hyper = settings.hyperparameters
+    is_plain_ppo = isinstance(hyper, PPOSettings) and not hyper.shared_critic
+    on_cpu = Placement(
+        dense,
+        is_seeing=not dense and suits_seeing_stack(spec.observations, settings.network_settings),
+        needs_autograd=isinstance(hyper, POCASettings) if dense else not is_plain_ppo,
+    )
+    if torch_settings.backend is Backend.FUSED and not on_cpu.learns_fused:
         raise SettingsError(
             "The fused back end trains dense networks with PPO or SAC, and plain ones with images "
             f"or goals with PPO, but {name!r} needs more. Use --backend auto."
         )
-    may_fuse = torch_settings.backend is not Backend.TORCH
-    on_cpu = Placement(dense and may_fuse, has_fused_gradient=can_learn_fused and may_fuse)
+    if torch_settings.backend is Backend.TORCH:
+        on_cpu = Placement(is_dense=False)
     named = "cpu" if torch_settings.backend is Backend.FUSED else torch_settings.named_device
     if named:
         acting = named if _acts_on_gpu(spec, settings) else "cpu"
@@ -66,14 +72,6 @@ def choose_placement(
         f"on {gpu}, and {ACTING_ROWS} decisions {acting_ms['cpu']:.2f} and {acting_ms[gpu]:.2f}"
     )
     return replace(on_cpu, learning=learning, acting=acting), reason
-
-
-def _has_fused_gradient(spec: BehaviorSpec, settings: BehaviorSettings) -> bool:
-    hyper, network = settings.hyperparameters, settings.network_settings
-    if is_dense(spec.observations, network):
-        return not isinstance(hyper, POCASettings)
-    is_plain_ppo = isinstance(hyper, PPOSettings) and not hyper.shared_critic
-    return is_plain_ppo and suits_seeing_stack(spec.observations, network)
 
 
 def _dense_work(spec: BehaviorSpec, settings: BehaviorSettings) -> int:

@@ -18,7 +18,7 @@ _PATIENCE = 1000  # lost steps beyond the good ones
 
 
 def _may_be_bad(values: Array) -> bool:
-    return values.dtype.kind == "f" and not np.vdot(values, values) < _LARGEST**2
+    return values.dtype.kind == "f" and not float(np.vdot(values, values)) < _LARGEST**2
 
 
 class Screen:

@@ -52,7 +52,11 @@ class FusedAdam:
             for matrix, (left, right) in self._flat.factors.items()
         ]
         norms, steps = self._plan(products) if products else self._usual_plan
-        squares = [*self._lanes.run(norms, self._work), *map(_Product.squared_norm, products)]
+        written = len(self._gradient) - sum(span.stop - span.start for span, _, _ in products)
+        squares = [
+            *self._lanes.run(norms, _WORK_PER_PARAMETER * written // 4),
+            *map(_Product.squared_norm, products),
+        ]
         norm = math.sqrt(sum(squares))
         if not math.isfinite(norm):
             self.skipped += 1

@@ -10,7 +10,7 @@ from torch import nn
 from tiltyard.backends.models import span_of
 from tiltyard.kernels.convolution import LEAK
 from tiltyard.kernels.convolving import Convolving
-from tiltyard.kernels.dense import ACTIVATION_CODES, activate
+from tiltyard.kernels.dense import ACTIVATION_CODES, THIN_ROWS, activate, thin_product
 from tiltyard.kernels.wide import FEW_ROWS, wide_input_gradient, wide_outputs
 from tiltyard.networks.flat import Factors, FlatParameters, array_of
 from tiltyard.networks.hypernetwork import HyperLayer, group_equal_rows
@@ -18,6 +18,8 @@ from tiltyard.networks.layers import LAYER_NORM_EPSILON
 from tiltyard.networks.visual import ImageEncoder
 from tiltyard.settings.network import Activation
 from tiltyard.specs import Array
+
+_MOST_KNOWN = 32  # generated matrices
 
 
 def _gradient_of(parameter: torch.Tensor, flat: FlatParameters) -> Array:
@@ -32,7 +34,11 @@ class Linear:
 
     def forward(self, inputs: Array) -> Array:
         self._inputs = inputs
-        outputs: Array = inputs @ self._weight.T
+        outputs = np.empty((len(inputs), len(self._bias)), np.float32)
+        if len(inputs) <= THIN_ROWS:
+            thin_product(inputs, self._weight, outputs)
+        else:
+            np.matmul(inputs, self._weight.T, out=outputs)
         outputs += self._bias
         return outputs
 
@@ -146,6 +152,24 @@ class Hyper:
             *(Normalized(), WideLinear(layer.last, flat)),
         )
         self._bias, self._bias_gradient = array_of(layer.bias), _gradient_of(layer.bias, flat)
+
+    def recall(self, inputs: Array, goals: Array, known: dict[bytes, Array]) -> Array:
+        """As `forward`, with no `backward` to follow. `known` holds matrices from these weights."""
+        rows_of: dict[bytes, list[int]] = {}
+        for row, goal in enumerate(goals):
+            rows_of.setdefault(goal.tobytes(), []).append(row)
+        if len(rows_of) > _MOST_KNOWN:
+            return self.forward(inputs, goals)
+        if len(known.keys() | rows_of) > _MOST_KNOWN:
+            known.clear()
+        if new := [key for key in rows_of if key not in known]:
+            generated = self._generator.forward(goals[[rows_of[key][0] for key in new]])
+            known.update(zip(new, generated.reshape(len(new), inputs.shape[1], -1), strict=True))
+        outputs = np.empty((len(inputs), len(self._bias)), np.float32)
+        for key, rows in rows_of.items():
+            outputs[rows] = inputs[rows] @ known[key]
+        outputs += self._bias
+        return outputs
 
     def forward(self, inputs: Array, goals: Array) -> Array:
         example, group, sizes = group_equal_rows(goals)

@@ -2,8 +2,9 @@
 actor's lane and the critic's waiting for each other's turn at the interpreter."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
-import numpy as np
+import torch
 from torch import nn
 
 from tiltyard.backends.fused.layers import Activated, Chain, Eye, Hyper, Layer, Linear
@@ -11,10 +12,10 @@ from tiltyard.backends.seam import Sequences
 from tiltyard.kernels.dense import joined
 from tiltyard.networks.encoder import hyper_goals
 from tiltyard.networks.flat import FlatParameters
-from tiltyard.networks.network import Network
+from tiltyard.networks.network import Actor, Network
 from tiltyard.networks.visual import ImageEncoder, has_kernels
 from tiltyard.settings.network import NetworkSettings
-from tiltyard.specs import Array, ObservationKind, ObservationSpec
+from tiltyard.specs import Array, BehaviorSpec, ObservationKind, ObservationSpec
 
 
 def suits_seeing_stack(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> bool:
@@ -47,14 +48,21 @@ class SeeingStack:
         last = [Activated(settings.activation)] if body.hyper else []
         self._head = Chain(*last, Linear(network.head, flat))
 
-    def evaluate(self, sequences: Sequences) -> tuple[Array, Array | None]:
+    def evaluate(
+        self, sequences: Sequences, known: dict[bytes, Array] | None = None
+    ) -> tuple[Array, Array | None]:
+        """For acting, `known` keeps each goal's generated matrix until the weights change."""
         parts = list(sequences.observations)
         for index, eye in self._eyes.items():
             parts[index] = eye.forward(parts[index])
-        self._edges = np.cumsum([0, *(part.shape[1] for part in parts)])
+        self._edges = [0, *accumulate(part.shape[1] for part in parts)]
         hidden = self._hidden.forward(joined(parts))
         if self._hyper:
-            hidden = self._hyper.forward(hidden, joined([parts[i] for i in self._goal_sensors]))
+            goals = joined([parts[index] for index in self._goal_sensors])
+            if known is None:
+                hidden = self._hyper.forward(hidden, goals)
+            else:
+                hidden = self._hyper.recall(hidden, goals, known)
         return self._head.forward(hidden), None
 
     def backward(self, output_gradient: Array) -> None:
@@ -64,3 +72,21 @@ class SeeingStack:
         delta = self._hidden.backward(delta)
         for index, eye in self._eyes.items():
             eye.backward(delta[:, self._edges[index] : self._edges[index + 1]])
+
+
+class SeeingActor:
+    """A collector's own copy of such an actor."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, squashed: bool) -> None:
+        actor = Actor(spec, settings, torch.Generator(), squashed)
+        flat = FlatParameters([actor])
+        self._weights = flat.values.numpy()
+        self._stack = SeeingStack(actor, settings, flat, threads=1)
+        self._known: dict[bytes, Array] = {}
+
+    def load(self, weights: Array) -> None:
+        self._weights[:] = weights
+        self._known.clear()
+
+    def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        return self._stack.evaluate(sequences, self._known)

@@ -1,9 +1,12 @@
 """`ball`: tilt a plate so that a ball stays on it, in a breeze."""
 
+import math
+
 import numpy as np
 
 from tiltyard.envs.scenes.options import SceneOptions
 from tiltyard.envs.scenes.scene import Scene
+from tiltyard.maths.jit import kernel
 from tiltyard.specs import ActionSpec, Array, BehaviorKey, BehaviorSpec, ObservationSpec
 from tiltyard.steps import Actions
 
@@ -47,18 +50,48 @@ class Ball(Scene):
         self._breeze[agents] = breeze
 
     def _advance(self, actions: Actions) -> tuple[Array, Array]:
-        tilt = self.tilt + _TILT_PER_STEP * actions.continuous
-        self.tilt = np.minimum(np.maximum(tilt, -_MAX_TILT), _MAX_TILT)  # np.clip is slow to call
-        # The drag is implicit, so that the lightest ball is still stable.
-        self._velocity += self._pull * np.sin(self.tilt) + self._drag * self._breeze
-        self._velocity /= 1 + self._drag
-        self.position += _SECONDS * self._velocity
-        fallen = np.logical_or(*(np.abs(self.position) > PLATE_EDGE).T)
-        return np.where(fallen, _FALL_REWARD, _STEP_REWARD), fallen
+        state = self.tilt, self.position, self._velocity, self._breeze, self._pull, self._drag
+        return _roll(actions.continuous, *state)
 
     def _observe(self) -> tuple[Array, ...]:
-        slope = -np.tan(self.tilt)
-        height = self.radius + np.vecdot(slope, self.position)[:, None]
-        climb = np.vecdot(slope, self._velocity)[:, None]
-        parts = (self.tilt, self.position, height, self._velocity, climb)
-        return (np.concatenate(parts, axis=1, dtype=np.float32),)
+        return (_sense(self.tilt, self.position, self._velocity, self.radius),)
+
+
+# With a dozen agents, numpy's two dozen calls would take longer than the policy does.
+@kernel
+def _roll(
+    push: Array,
+    tilt: Array,
+    position: Array,
+    velocity: Array,
+    breeze: Array,
+    pull: Array,
+    drag: Array,
+) -> tuple[Array, Array]:
+    rewards, fallen = np.empty(len(tilt)), np.empty(len(tilt), np.bool_)
+    for i in range(len(tilt)):
+        for axis in range(2):
+            tilted = tilt[i, axis] + _TILT_PER_STEP * push[i, axis]
+            tilt[i, axis] = min(max(tilted, -_MAX_TILT), _MAX_TILT)
+            # The drag is implicit, so that the lightest ball is still stable.
+            velocity[i, axis] += pull[i, 0] * math.sin(tilt[i, axis]) + drag[i, 0] * breeze[i, axis]
+            velocity[i, axis] /= 1 + drag[i, 0]
+            position[i, axis] += _SECONDS * velocity[i, axis]
+        fallen[i] = max(abs(position[i, 0]), abs(position[i, 1])) > PLATE_EDGE
+        rewards[i] = _FALL_REWARD if fallen[i] else _STEP_REWARD
+    return rewards, fallen
+
+
+@kernel
+def _sense(tilt: Array, position: Array, velocity: Array, radius: Array) -> Array:
+    seen = np.empty((len(tilt), 8), np.float32)
+    for i in range(len(tilt)):
+        height, climb = radius[i, 0], 0.0
+        for axis in range(2):
+            slope = -math.tan(tilt[i, axis])
+            height += slope * position[i, axis]
+            climb += slope * velocity[i, axis]
+            seen[i, axis], seen[i, 2 + axis] = tilt[i, axis], position[i, axis]
+            seen[i, 5 + axis] = velocity[i, axis]
+        seen[i, 4], seen[i, 7] = height, climb
+    return seen
