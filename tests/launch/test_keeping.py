@@ -1,13 +1,19 @@
 """Mistaken or unusual commands leave an earlier run as it was."""
 
+import logging
 import shutil
 
+import numpy as np
 import pytest
 
 import tiltyard
-from tests.support.runs import config
+from tests.support.runs import SAC, config
+from tiltyard.checkpoints import layout
+from tiltyard.checkpoints.replay import read_replay, write_replay
 from tiltyard.cli.main import main
 from tiltyard.errors import CheckpointError
+from tiltyard.experience.rollout import TRAJECTORY, Rollout
+from tiltyard.settings.behavior import merge
 
 SHORT = {"max_steps": 600}
 
@@ -74,3 +80,23 @@ def test_a_folder_under_a_name_that_we_would_escape_is_resumed(results, build):
     results.train(config({"max_steps": 10}), build, resume=True, **flags)
 
     assert results.checkpoint(ours.name).step >= step
+
+
+def test_a_replay_from_before_trajectories_knew_of_groups_loads_whole(results, caplog):
+    caplog.set_level(logging.INFO, "tiltyard")
+    source = config(SAC, SHORT, {"hyperparameters": {"save_replay_buffer": True}})
+    results.train(source)
+    step, path = results.checkpoint().step, results.path / "Ball" / layout.REPLAY
+    fields = [(name, TRAJECTORY[name]) for name in TRAJECTORY.names if name != "leaves_group"]
+    first_form = np.dtype(fields, align=True)
+    rollouts = [
+        Rollout(each.rows, each.trajectories[list(first_form.names)].astype(first_form))
+        for each in read_replay(path)
+    ]
+    write_replay(path, rollouts)
+
+    curious = merge(source, config({"reward_signals": {"extrinsic": {}, "curiosity": {}}}, SAC))
+    results.train(curious, resume=True, max_steps=step + 100)
+
+    assert f"Loaded {step} steps" in caplog.text
+    assert results.checkpoint().state["optimizer"]["rewards.curiosity.steps"] > 0

@@ -29,7 +29,7 @@ def test_figures_from_a_collector_are_merged_once():
 
     tree = coordinator.tree()
 
-    assert (coordinator.total("acting"), collector.total("acting")) == (200.0, 0.0)
+    assert (tree["children"]["acting"]["total"], collector.drain()) == (200.0, {})
     assert tree["children"]["acting"]["count"] == 8
     assert tree["children"]["acting"]["is_parallel"]
     assert tree["self"] == 0.0

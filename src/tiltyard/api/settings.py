@@ -28,18 +28,11 @@ def load_settings(config: Config = None, **flags: Any) -> RunSettings:
     if isinstance(config, RunSettings):
         if not flags:
             return config
-        config = as_written(config)
+        config = config.as_written()
     source = os.fspath(config) if isinstance(config, os.PathLike) else config
     return settings_for(
         source, dict(_override(*flag) for flag in flags.items() if flag[1] is not None)
     )
-
-
-def as_written(settings: RunSettings) -> dict[str, Any]:
-    written = settings.as_dict()
-    if not settings.env_settings.fixed_ports:
-        del written["env_settings"]["base_port"]  # to name one is to ask for it
-    return written
 
 
 def retuned(settings: RunSettings, behavior: str | None, changes: Mapping[str, Any]) -> RunSettings:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tiltyard.api.result import Result
-from tiltyard.api.settings import Config, as_written, load_settings, retuned
+from tiltyard.api.settings import Config, load_settings, retuned
 from tiltyard.checkpoints import layout
 from tiltyard.errors import SettingsError
 from tiltyard.launch.session import Hooks
@@ -144,7 +144,7 @@ class Trainer:
         """Go on in another game, or in this one set up otherwise. What is not given stays."""
         self._require_rest()
         old = self._training.settings
-        written = as_written(old)
+        written = old.as_written()
         if environment_parameters is not None:
             written["environment_parameters"] = dict(environment_parameters)
         new = load_settings(written, env=env, env_args=env_args)

@@ -85,10 +85,7 @@ class RunFolder:
         return self.status.lessons
 
     def write_configuration(self, settings: RunSettings) -> None:
-        content = settings.as_dict()
-        if not settings.env_settings.fixed_ports:
-            del content["env_settings"]["base_port"]  # to name one is to ask for it
-        text = yaml.safe_dump(content, sort_keys=False)
+        text = yaml.safe_dump(settings.as_written(), sort_keys=False)
         write_file(self.path / layout.CONFIGURATION, text.encode())
 
     def write_timers(self, tree: Mapping[str, Any]) -> None:

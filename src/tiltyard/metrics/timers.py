@@ -36,9 +36,6 @@ class Timers:
         total, calls = self._figures.get(name, (0.0, 0))
         self._figures[name] = (total + seconds, calls + count)
 
-    def total(self, name: str) -> float:
-        return self._figures.get(name, (0.0, 0))[0]
-
     def drain(self) -> Drained:
         """Hand over the figures since the last drain, for another process to merge."""
         drained, self._figures = self._figures, {}

@@ -108,3 +108,10 @@ class RunSettings(Section):
         """Plain data that loads back to the same settings for every listed behaviour."""
         settings = self if self.defaults_can_be_written else self.replace(default_settings=None)
         return settings.model_dump(mode="json")
+
+    def as_written(self) -> dict[str, Any]:
+        """The same, as a config for another run."""
+        written = self.as_dict()
+        if not self.env_settings.fixed_ports:
+            del written["env_settings"]["base_port"]  # to name one is to ask for it
+        return written

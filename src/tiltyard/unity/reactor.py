@@ -24,7 +24,7 @@ class Reactor:
         self.scratch = memoryview(bytearray(2**20))
         self._selector = selectors.DefaultSelector()
         self._closed = threading.Event()
-        threading.Thread(target=self._stand_in, name="unity-link", daemon=True).start()
+        threading.Thread(target=self._poll_meanwhile, name="unity-link", daemon=True).start()
 
     def watch(self, sock: socket.socket, on_ready: Ready) -> None:
         sock.setblocking(False)
@@ -62,7 +62,7 @@ class Reactor:
                 self.drop(key.fileobj)
             self._selector.close()
 
-    def _stand_in(self) -> None:
+    def _poll_meanwhile(self) -> None:
         while not self._closed.wait(LONGEST_POLL):
             if perf_counter() - self._polled_at > LONGEST_POLL / 2 and self.lock.acquire(False):
                 try:

@@ -5,12 +5,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tiltyard.backends.autograd.distribution import Distribution
+from tiltyard.backends.autograd.ppo import policy_losses
 from tiltyard.backends.autograd.tensors import inputs_of, take_cores, tensor
 from tiltyard.backends.lanes import Lanes
 from tiltyard.backends.models import POCAModel
 from tiltyard.backends.seam import Groups, POCALosses, PPOBatch
-from tiltyard.maths.losses import clipped_policy_loss, clipped_squared_error, squared_error
+from tiltyard.maths.losses import clipped_squared_error, squared_error
 from tiltyard.networks.group_critic import GroupInputs
 from tiltyard.specs import Array
 
@@ -51,16 +51,10 @@ class TorchPOCA:
 
     def _learn_policy(self, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
         take_cores(self._lanes.cores // 2)
-        actor, device = self._model.actor, self._model.device
-        head, _ = actor(inputs_of(batch.sequences, device))
-        policy = Distribution(actor, head, tensor(batch.allowed, device))
-        loss = clipped_policy_loss(
-            policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
-            tensor(batch.log_prob, device),
-            tensor(batch.advantage, device),
-            epsilon,
-        )
-        self._model.flat.write_gradient(loss - beta * policy.mean_entropy(), self._actor_parameters)
+        actor = self._model.actor
+        hidden, _ = actor.body(inputs_of(batch.sequences, self._model.device))
+        loss, bonus = policy_losses(actor, hidden, batch, epsilon, beta)
+        self._model.flat.write_gradient(loss - bonus, self._actor_parameters)
         return loss.detach().abs()[None]
 
     def _learn_estimates(

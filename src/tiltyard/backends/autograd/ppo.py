@@ -19,6 +19,7 @@ from tiltyard.backends.models import PPOModel
 from tiltyard.backends.seam import PPOBatch, PPOLosses, Sequences
 from tiltyard.maths.losses import clipped_policy_loss, squared_error
 from tiltyard.networks.inputs import Inputs
+from tiltyard.networks.network import Actor
 from tiltyard.specs import Array
 
 
@@ -54,7 +55,7 @@ class TorchPPO:
         if model.shared_critic:
             take_cores(self._lanes.cores)
             hidden, _ = model.actor.body(inputs)
-            policy_loss, bonus = self._policy_loss(hidden, batch, epsilon, beta)
+            policy_loss, bonus = policy_losses(model.actor, hidden, batch, epsilon, beta)
             value_loss = self._value_loss(hidden, batch)
             loss = policy_loss - bonus + 0.5 * value_loss
             model.flat.write_gradient(loss, model.flat.parameters)
@@ -77,7 +78,8 @@ class TorchPPO:
 
     def _learn_policy(self, inputs: Inputs, batch: PPOBatch, epsilon: float, beta: float) -> Tensor:
         take_cores(self._lanes.cores // 2)
-        loss, bonus = self._policy_loss(self._model.actor.body(inputs)[0], batch, epsilon, beta)
+        actor = self._model.actor
+        loss, bonus = policy_losses(actor, actor.body(inputs)[0], batch, epsilon, beta)
         self._model.flat.write_gradient(loss - bonus, self._actor_parameters)
         return loss
 
@@ -87,20 +89,21 @@ class TorchPPO:
         self._model.flat.write_gradient(0.5 * loss, self._critic_parameters)
         return loss
 
-    def _policy_loss(
-        self, hidden: Tensor, batch: PPOBatch, epsilon: float, beta: float
-    ) -> tuple[Tensor, Tensor]:
-        """The clipped loss, and the entropy bonus."""
-        actor, device = self._model.actor, self._model.device
-        policy = Distribution(actor, actor.head(hidden), tensor(batch.allowed, device))
-        loss = clipped_policy_loss(
-            policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
-            tensor(batch.log_prob, device),
-            tensor(batch.advantage, device),
-            epsilon,
-        )
-        return loss, beta * policy.mean_entropy()
-
     def _value_loss(self, hidden: Tensor, batch: PPOBatch) -> Tensor:
         model = self._model
         return squared_error(model.critic.head(hidden), tensor(batch.returns, model.device))
+
+
+def policy_losses(
+    actor: Actor, hidden: Tensor, batch: PPOBatch, epsilon: float, beta: float
+) -> tuple[Tensor, Tensor]:
+    """The clipped loss, and the entropy bonus."""
+    device = hidden.device
+    policy = Distribution(actor, actor.head(hidden), tensor(batch.allowed, device))
+    loss = clipped_policy_loss(
+        policy.log_prob(tensor(batch.continuous, device), tensor(batch.discrete, device)),
+        tensor(batch.log_prob, device),
+        tensor(batch.advantage, device),
+        epsilon,
+    )
+    return loss, beta * policy.mean_entropy()
