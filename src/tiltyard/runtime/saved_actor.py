@@ -49,8 +49,8 @@ def _with_trusted_encoder(checkpoint: Checkpoint, path: Path, named: Sequence[st
     cure = (
         f"If you trust that code, add --encoder {saved}, or encoder={saved!r} in Python"
         if ":" in saved
-        else f"Install the package that has this entry point of {ENCODER_GROUP}, or name the code with "
-        "--encoder MODULE:NAME"
+        else f"Install the package that has this entry point of {ENCODER_GROUP}, or name the "
+        "code with --encoder MODULE:NAME"
     )
     raise CheckpointError(
         f"{path} needs the encoder {saved}, and a checkpoint may not run code by itself. {cure}."

@@ -1,6 +1,6 @@
 """The conversation with the game on one port.
 
-The handshake is answered here, in whichever thread polls, so that it needs nothing from the trainer.
+The handshake is answered here, by whichever thread polls, and needs nothing from the trainer.
 Everything else is reported as an event.
 """
 

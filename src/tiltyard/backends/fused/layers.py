@@ -90,8 +90,9 @@ class Normalized:
     def forward(self, inputs: Array) -> Array:
         centred = inputs - inputs.mean(axis=1, keepdims=True)
         self._scale = (np.square(centred).mean(axis=1, keepdims=True) + LAYER_NORM_EPSILON) ** -0.5
-        self._outputs: Array = centred * self._scale
-        return self._outputs
+        outputs: Array = centred * self._scale
+        self._outputs = outputs
+        return outputs
 
     def backward(self, delta: Array) -> Array:
         along = (delta * self._outputs).mean(axis=1, keepdims=True)
