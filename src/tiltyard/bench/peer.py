@@ -27,7 +27,7 @@ def find_peer(path: Path) -> Path:
     """From the program, its name on the PATH, or the Python environment that has it."""
     places = (path, path / _PROGRAM, path / "bin" / _PROGRAM, path / "Scripts" / _PROGRAM)
     for place in places:
-        if found := shutil.which(place):
+        if found := shutil.which(str(place)):
             return Path(found).absolute()
     raise SettingsError(
         f"There is no {_PROGRAM} at {path}. Give --peer the path of that program, or of the "

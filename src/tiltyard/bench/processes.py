@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -76,7 +77,7 @@ def _trainer_bytes(pid: int, family: set[psutil.Process]) -> int:
         with suppress(psutil.Error):
             if member.ppid() in players or "--mlagents-port" in member.cmdline():
                 players.add(member.pid)
-            elif psutil.LINUX:
+            elif sys.platform == "linux":
                 total += member.memory_full_info().pss
             else:
                 total += member.memory_info().rss
