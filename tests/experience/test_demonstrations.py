@@ -161,5 +161,5 @@ def test_pixels_that_fit_either_order_get_a_warning_and_follow_the_flag(tmp_path
     load(path, spec)
     images = load(path, spec, image_order=ImageOrder.CHW).rows["obs_0"]
 
-    assert caplog.text.count("add --image-order chw") == 1
+    assert caplog.text.count("train with --image-order chw") == 1
     np.testing.assert_allclose(images[0], noise, atol=1e-6)

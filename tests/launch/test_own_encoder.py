@@ -148,7 +148,7 @@ def test_a_run_without_one_saves_no_such_key(tmp_path):
     ("name", "flags", "words"),
     [
         ("absent_module:make", {}, "neither installed nor in the current folder"),
-        ("two words", {}, "is not MODULE:NAME"),
+        ("two words:make", {}, "is not MODULE:NAME"),
         (PLAIN, {"backend": "fused"}, "fused back end"),
     ],
 )
