@@ -1,6 +1,6 @@
-"""Finding the user's own code, by import path or entry point."""
+"""Finding code that is not ours: the user's own, by import path or entry point, and extras."""
 
-import importlib
+import importlib.util
 import sys
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -8,6 +8,12 @@ from types import ModuleType
 from typing import Any
 
 from tiltyard.errors import SettingsError
+
+
+def require_installed(module: str, package: str, asker: str) -> None:
+    """For an optional library. `package` is what pip calls it, and `asker` is what needs it."""
+    if importlib.util.find_spec(module) is None:
+        raise SettingsError(f"{asker} needs {module}. Install it: pip install {package}")
 
 
 def import_users_module(module: str, asker: str) -> ModuleType:

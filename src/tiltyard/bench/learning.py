@@ -1,7 +1,6 @@
 """`bench --learning`: the steps and seconds until a saved model reaches a task's target."""
 
 import csv
-import importlib.util
 import json
 import logging
 import math
@@ -25,6 +24,7 @@ from tiltyard.envs.scenes import make_scene
 from tiltyard.errors import SettingsError
 from tiltyard.evaluation.evaluator import evaluate
 from tiltyard.files import write_json, writing
+from tiltyard.plugins import require_installed
 from tiltyard.settings.game import SCENE_PREFIX
 
 logger = logging.getLogger(__name__)
@@ -78,10 +78,8 @@ def checked_tasks(names: Sequence[str]) -> list[str]:
     for name in names:
         if name not in TASKS:
             raise SettingsError(f"There is no task {name!r}. Choose from: {', '.join(TASKS)}.")
-        if (module := TASKS[name].needs) and importlib.util.find_spec(module) is None:
-            raise SettingsError(
-                f'{name} needs {module}. Install it: pip install "gymnasium[{module.lower()}]"'
-            )
+        if module := TASKS[name].needs:
+            require_installed(module, f'"gymnasium[{module.lower()}]"', name)
     return list(names) or [name for name, task in TASKS.items() if not task.needs]
 
 

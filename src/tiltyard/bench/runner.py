@@ -1,6 +1,5 @@
 """Measuring cells, one process at a time, in a temporary folder."""
 
-import importlib.util
 import json
 import logging
 import os
@@ -22,6 +21,7 @@ from tiltyard.bench.peer import peer_config, why_peer_cannot
 from tiltyard.bench.report import label_of
 from tiltyard.bench.results import Row, RunFailedError, Status, Usage, our_figures, peer_figures
 from tiltyard.errors import SettingsError
+from tiltyard.plugins import require_installed
 from tiltyard.settings.run import Backend, CheckpointSettings, RunSettings, TorchSettings
 from tiltyard.unity.child_process import ChildProcess
 
@@ -200,10 +200,7 @@ def _tail(log: Path) -> str:
 
 def write_launcher(folder: Path, platform: str) -> Path:
     """Returns the value for --env, which needs `LAUNCHER_VARIABLES`. `platform` is as in `sys`."""
-    if importlib.util.find_spec("grpc") is None:
-        raise SettingsError(
-            "A scene behind the protocol needs grpcio. Install it: pip install grpcio"
-        )
+    require_installed("grpc", "grpcio", "A scene behind the protocol")
     # BLAS would start a thread for each core in every player.
     if platform == "win32":
         build = script = folder / "Scene.cmd"

@@ -1,6 +1,5 @@
 """Recording pictures as a GIF or an MP4 file."""
 
-import importlib.util
 import logging
 import shutil
 from collections.abc import Callable, Generator, Iterator
@@ -13,6 +12,7 @@ from PIL import Image
 
 from tiltyard.errors import SettingsError
 from tiltyard.files import writing
+from tiltyard.plugins import require_installed
 from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)
@@ -46,10 +46,7 @@ class _Gif:
 
 class _Mp4:
     def __init__(self, path: Path) -> None:
-        if importlib.util.find_spec("imageio_ffmpeg") is None:
-            raise SettingsError(
-                "An MP4 needs a library: pip install imageio-ffmpeg. A .gif needs nothing."
-            )
+        require_installed("imageio_ffmpeg", "imageio-ffmpeg", "An MP4, unlike a .gif,")
         self._path = path
         self._encoder: Generator[None, Array | None, None] | None = None
 

@@ -1,6 +1,5 @@
 """A run from its start to its end, through any losses of learners and changes of game."""
 
-import importlib.util
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from tiltyard.launch.signals import StopRequest
 from tiltyard.metrics.log_file import LogFile
 from tiltyard.metrics.timers import Timers
 from tiltyard.metrics.writers import Summary, Writers
+from tiltyard.plugins import require_installed
 from tiltyard.runtime.progress import Tracker
 from tiltyard.settings.game import seed_of
 from tiltyard.settings.load import resumed_settings
@@ -329,8 +329,7 @@ def _open_launcher(settings: RunSettings, is_restart: bool) -> Launcher:
 
         return TorchrunLauncher(settings, rank)
     if address := settings.distributed_settings.ray_address:
-        if importlib.util.find_spec("ray") is None:
-            raise SettingsError("--ray-address needs Ray. Install it: pip install ray")
+        require_installed("ray", "ray", "--ray-address")
         from tiltyard.launch.ray import RayLauncher
 
         return RayLauncher(settings, address, is_restart)
