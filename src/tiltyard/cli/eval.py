@@ -13,7 +13,8 @@ from tiltyard.cli.main import log_on_stderr, parser_of, show
 from tiltyard.metrics.console import one_line
 
 if TYPE_CHECKING:
-    from tiltyard.evaluation.episodes import Estimate, EvaluationResult
+    from tiltyard.evaluation.episodes import EvaluationResult
+    from tiltyard.evaluation.estimates import Estimate
 
 
 def run(words: Sequence[str]) -> None:

@@ -6,9 +6,10 @@ import pytest
 
 from tests.evaluation.models import SMALL, constant_actor, random_actor, save
 from tiltyard.errors import GameError
-from tiltyard.evaluation.episodes import Episode, score
-from tiltyard.evaluation.evaluator import Evaluator, PolicyMap, StallLimits
+from tiltyard.evaluation.episodes import Episode, EpisodeTally, score
+from tiltyard.evaluation.play import StallLimits, play
 from tiltyard.evaluation.policy import load_policy
+from tiltyard.evaluation.policy_map import PolicyMap
 from tiltyard.settings.network import MemorySettings
 from tiltyard.specs import (
     ActionSpec,
@@ -69,10 +70,11 @@ def model(tmp_path):
     return save(tmp_path / "Life.onnx", constant_actor(SPEC, [0]))
 
 
-def play(model, game, episodes, **limits):
+def measure(model, game, episodes, **limits):
     random = np.random.default_rng(0)
-    evaluator = Evaluator(PolicyMap(model, True, random), episodes, random, StallLimits(**limits))
-    return evaluator.play(game, None)["Life"]
+    policies, tally = PolicyMap(model, True, random), EpisodeTally(episodes, random)
+    play(game, policies.policy_for, tally, limits=StallLimits(**limits))
+    return tally.results(policies.files)["Life"]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_short_episodes_count_no_more_than_long_ones(model, newborn):
     random = np.random.default_rng(1)
     game = Lives(lambda tick, alive: random.choice([1, 61], newborn(tick, alive)))
 
-    result = play(model, game, 400)
+    result = measure(model, game, 400)
 
     # The first 400 to end would nearly all be short, with a return of 1.
     assert result.episodes == 400
@@ -98,7 +100,7 @@ def test_short_episodes_count_no_more_than_long_ones(model, newborn):
 
 def test_the_last_places_do_not_go_to_the_first_rows(model):
     game = Lives(lambda tick, alive: [1] * 100 + [3] * 100 if tick == 0 else [])
-    assert play(model, game, 100).mean_length == pytest.approx(2, abs=0.3)
+    assert measure(model, game, 100).mean_length == pytest.approx(2, abs=0.3)
 
 
 def test_each_episode_has_its_own_memory_from_zero(tmp_path):
@@ -109,13 +111,13 @@ def test_each_episode_has_its_own_memory_from_zero(tmp_path):
         actions, memory = policy.act([[[age]]], memory=memory)
         expected += actions.continuous.item()
 
-    result = play(model, Lives(lambda tick, alive: [6] * (tick % 2 == 0), pay=float), 10)
+    result = measure(model, Lives(lambda tick, alive: [6] * (tick % 2 == 0), pay=float), 10)
 
     assert result.own_return == pytest.approx((expected, 0), abs=1e-5)
 
 
 def test_episodes_lost_in_a_restart_are_replaced(model, caplog):
-    result = play(model, Lives(lambda tick, alive: [5] * (3 - alive), restart_at=7), 6)
+    result = measure(model, Lives(lambda tick, alive: [5] * (3 - alive), restart_at=7), 6)
 
     assert (result.episodes, result.own_return.mean) == (6, 5)
     assert "in the middle of 3 episodes" in caplog.text
@@ -124,14 +126,14 @@ def test_episodes_lost_in_a_restart_are_replaced(model, caplog):
 def test_endless_episodes_bring_a_warning_and_then_an_error(model, caplog):
     game = Lives(lambda tick, alive: [-1] * (2 - alive))
     with pytest.raises(GameError, match=r"in 30 steps \(Life: 0 of 5 ended, 2 under way\)"):
-        play(model, game, 5, seconds=0, steps=30)
+        measure(model, game, 5, seconds=0, steps=30)
     assert "Still waiting" in caplog.text
 
 
 def test_one_endless_episode_does_not_lose_the_others(model, caplog):
     game = Lives(lambda tick, alive: [-1, 20, 40, 60] * (tick == 0))
 
-    result = play(model, game, 4, steps=30)
+    result = measure(model, game, 4, steps=30)
 
     assert (result.episodes, result.own_return.mean) == (3, 40)
     assert "left out of the means" in caplog.text
@@ -141,14 +143,14 @@ def test_a_reward_that_is_not_a_number_counts_as_nothing(model, caplog):
     pay = itertools.cycle([1, np.nan])
     game = Lives(lambda tick, alive: [4] * (1 - alive), pay=lambda action: next(pay))
 
-    assert play(model, game, 3).own_return.mean == 2
+    assert measure(model, game, 3).own_return.mean == 2
     assert caplog.text.count("NaN") == 1
 
 
 def test_groupmates_are_one_sample_between_them():
     def episodes(mates):
         return [
-            Episode(np.zeros(0), (0, 0, group), group_reward=reward)
+            Episode((0, 0, group), group_reward=reward)
             for group, reward in enumerate([1, 2, 3])
             for _ in range(mates)
         ]
