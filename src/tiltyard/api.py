@@ -20,7 +20,7 @@ from tiltyard.launch.signals import StopRequest
 from tiltyard.metrics.writers import Summary
 from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.game import as_words
-from tiltyard.settings.overrides import OVERRIDABLE, flag_of
+from tiltyard.settings.overrides import OVERRIDABLE, SET, TRACK, flag_of
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.support import require_supported
 from tiltyard.settings.validation import require_known
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 Config = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
 
 _KEYS = {flag_of(key).removeprefix("--").replace("-", "_"): key for key in OVERRIDABLE}
+_KEYS |= {"overrides": SET, "track": TRACK}
 # The others size a buffer or a network, or count as a debt of gradient steps.
 _TUNABLE = {"learning_rate", "beta", "epsilon", "lambd", "num_epoch", "tau"}
 _TUNABLE |= {"learning_rate_schedule", "beta_schedule", "epsilon_schedule"}
@@ -57,6 +58,7 @@ def load_settings(config: Config = None, **flags: Any) -> RunSettings:
     """Read and check a YAML file or a dict of the same shape, without starting anything.
 
     `flags` are those of `tiltyard train`, with underscores, and they beat the config.
+    `overrides` is the one for --set: a dict of values by dotted key.
     """
     if isinstance(config, RunSettings):
         if not flags:
@@ -99,6 +101,10 @@ def _override(flag: str, value: Any) -> tuple[str, Any]:
     require_known(flag, _KEYS, "There is no argument", "`tiltyard train --help` lists the flags.")
     if flag == "env_args":
         value = as_words(value)
+    elif flag == "track" and isinstance(value, str):
+        value = [value]
+    elif flag == "overrides" and not isinstance(value, Mapping):
+        raise SettingsError('overrides takes a dict, such as {"hyperparameters.beta": 0.01}.')
     return _KEYS[flag], os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

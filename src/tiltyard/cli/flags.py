@@ -2,13 +2,22 @@
 
 import argparse
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 from tiltyard.cli.main import parser_of
+from tiltyard.settings.assignments import read_assignment
 from tiltyard.settings.game import EngineSettings, EnvSettings
-from tiltyard.settings.overrides import EVERY_BEHAVIOR, OLD_FLAGS, OVERRIDABLE, flag_of
+from tiltyard.settings.overrides import (
+    EVERY_BEHAVIOR,
+    OLD_FLAGS,
+    OVERRIDABLE,
+    SET,
+    TRACK,
+    TRACKERS,
+    flag_of,
+)
 from tiltyard.version import __version__
 
 # Scripts shorten these, so a prefix is looked up here first. Never add one of our flags.
@@ -42,8 +51,12 @@ _GROUPS = {
 }
 
 
-def parse(command: str, words: Sequence[str]) -> argparse.Namespace:
-    """The line of `train` or `check`, as its `config`, its `overrides` and `json`."""
+def parse(
+    command: str,
+    words: Sequence[str],
+    add_own_flags: Callable[[argparse.ArgumentParser], object] = lambda parser: None,
+) -> argparse.Namespace:
+    """A line with the flags of `train`, as its `config`, its `overrides` and its own flags."""
     parser = parser_of(command)
     parser.usage = "%(prog)s [CONFIG] [flags]"
     parser.epilog = "A flag beats the config. A flag may be shortened to any unambiguous prefix."
@@ -51,9 +64,21 @@ def parse(command: str, words: Sequence[str]) -> argparse.Namespace:
         "config", nargs="?", metavar="CONFIG", help="A YAML file, or scene:NAME for a bundled one."
     )
     parser.add_argument("--version", action="version", version=f"tiltyard {__version__}")
+    add_own_flags(parser)
     parser.argument_default = argparse.SUPPRESS
-    if command == "check":
-        parser.add_argument("--json", action="store_true", help="Print the resolved settings.")
+    parser.add_argument(
+        "--set",
+        action="append",
+        metavar="KEY=VALUE",
+        help="Change any key of the config: hyperparameters.learning_rate=1e-3 for every "
+        "behaviour, or behaviors.NAME.max_steps=1e6 for one. May be repeated.",
+    )
+    parser.add_argument(
+        "--track",
+        action="append",
+        choices=TRACKERS,
+        help="Also send the run to Weights & Biases or MLflow. May be repeated.",
+    )
     for flag in _FRAMEWORKS:
         parser.add_argument(
             flag, dest="frameworks", action="append_const", const=flag, help=argparse.SUPPRESS
@@ -63,11 +88,16 @@ def parse(command: str, words: Sequence[str]) -> argparse.Namespace:
     typed = vars(parser.parse_args(spelled))
     if env_args is not None:
         typed["env_args"] = env_args
-    for flag in typed.get("frameworks", ()):
+    for flag in typed.pop("frameworks", ()):
         logging.getLogger(__name__).warning("%s has no effect: training always uses PyTorch.", flag)
-    return argparse.Namespace(
-        config=typed["config"], overrides=overrides_in(typed), json="json" in typed
-    )
+    overrides = overrides_in(typed)
+    if TRACK in typed:
+        overrides[TRACK] = typed[TRACK]
+    for key, value in map(read_assignment, typed.get(SET, ())):
+        overrides.setdefault(SET, {}).pop(key, None)  # so that it takes the later place
+        overrides[SET][key] = value
+    own = {key: value for key, value in typed.items() if key not in overrides}
+    return argparse.Namespace(**own, overrides=overrides)
 
 
 def overrides_in(typed: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -37,8 +37,8 @@ def run(words: Sequence[str]) -> None:
 
 
 def check(words: Sequence[str]) -> None:
-    arguments = parse("check", words)
-    settings = _load(arguments, warn_on_stderr)
+    arguments = parse("check", words, _add_json_flag)
+    settings = _load(arguments, warn_on_stderr, may_import=False)
     if (scene := settings.env_settings.scene) not in (None, *SCENES):
         raise SettingsError(f"There is no scene {scene!r}. Choose one of: {', '.join(SCENES)}.")
     settings.checkpoint_settings.require_usable_run_id()
@@ -59,15 +59,25 @@ def check(words: Sequence[str]) -> None:
     if settings.env_settings.is_gym:
         from tiltyard.envs.gym.making import read_arguments, read_name
 
-        read_name(str(settings.env_settings.env_path))
+        _, module, _ = read_name(str(settings.env_settings.env_path))
+        if module and arguments.json and arguments.config:
+            logger.warning(
+                "%s was not imported, so defaults that depend on its spaces may differ.", module
+            )
         read_arguments(settings.env_settings.env_args or ())
     show(json.dumps(settings.as_dict(), indent=2) if arguments.json else _summary(settings))
 
 
-def _load(arguments: Namespace, start_logging: Callable[[bool], None]) -> RunSettings:
+def _add_json_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the resolved settings.")
+
+
+def _load(
+    arguments: Namespace, start_logging: Callable[[bool], None], may_import: bool = True
+) -> RunSettings:
     """Reading the settings may log warnings, and only they tell for sure whether to debug."""
     start_logging("debug" in arguments.overrides)
-    settings = settings_for(arguments.config, arguments.overrides)
+    settings = settings_for(arguments.config, arguments.overrides, may_import)
     start_logging(settings.debug)
     return settings
 

@@ -2,29 +2,43 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.envs.scenes import bundled_config, scene_of
 from tiltyard.errors import SettingsError
+from tiltyard.settings.assignments import with_early_flags
 from tiltyard.settings.game import GYM_PREFIXES, SCENE_PREFIX
 from tiltyard.settings.load import load_settings, settings_of_resumed_run
 from tiltyard.settings.run import RunSettings
 
 
 def settings_for(
-    config: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]
+    config: str | Path | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any],
+    may_import: bool = True,
 ) -> RunSettings:
-    """How every run gets its settings. `config` may also name a scene or a Gymnasium game."""
+    """How every run gets its settings. `config` may also name a scene or a Gymnasium game.
+
+    Without `may_import`, no module is imported for the sake of a config's Gymnasium defaults.
+    """
+    overrides = with_early_flags(overrides)
     if config is None and (saved := settings_of_resumed_run(_naming_the_game(overrides))):
         return saved
     named = overrides.get("env_path") if config is None else config
     if isinstance(named, str) and named.startswith(GYM_PREFIXES):
-        return _with_gym_defaults({"env_path": named, **overrides})
+        config, overrides, may_import = {}, {"env_path": named, **overrides}, True
+        if not str(overrides["env_path"]).startswith(GYM_PREFIXES):
+            raise SettingsError(
+                f"--env is {overrides['env_path']}, but another environment stands in the place "
+                "of the config. Leave out one of them."
+            )
     if not (isinstance(named, str) and named.startswith(SCENE_PREFIX)):
         if isinstance(config, str | Path):
             config = Path(os.path.expanduser(config))  # noqa: PTH111 (Path's raises on ~x.yaml)
-        return load_settings(config, overrides)
+        complete = partial(_with_gym_defaults, overrides=overrides, may_import=may_import)
+        return load_settings(config, overrides, complete=complete)
 
     source = bundled_config(named.removeprefix(SCENE_PREFIX))
     if overrides.get("env_path", named) == named:
@@ -49,14 +63,15 @@ def _naming_the_game(overrides: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**overrides, "env_path": game_of(path)} if isinstance(path, str) else overrides
 
 
-def _with_gym_defaults(overrides: Mapping[str, Any]) -> RunSettings:
-    from tiltyard.envs.gym.pool import default_config
+def _with_gym_defaults(
+    written: dict[str, Any], overrides: Mapping[str, Any], may_import: bool
+) -> dict[str, Any]:
+    section = written.get("env_settings", {})
+    if not isinstance(section, dict):
+        return written  # validation reports it
+    naming = {key: overrides.get(key, section.get(key)) for key in ("env_path", "env_args")}
+    if not str(naming["env_path"]).startswith(GYM_PREFIXES):
+        return written
+    from tiltyard.envs.gym.defaults import with_defaults
 
-    naming = {key: overrides[key] for key in ("env_path", "env_args") if key in overrides}
-    env = load_settings({"default_settings": {}}, naming).env_settings
-    if not env.is_gym:
-        raise SettingsError(
-            f"--env is {env.env_path}, but another environment stands in the place of the config. "
-            "Leave out one of them."
-        )
-    return load_settings(default_config(env), overrides)
+    return with_defaults(written, load_settings({}, naming).env_settings, may_import)

@@ -122,6 +122,22 @@ def read_document(path: Path, report: ProblemReport | None = None) -> Any:
         raise SettingsError(f"{path} is not valid YAML: {error}. Use single quotes.") from None
 
 
+def read_value(text: str, source: str) -> Any:
+    """One value as a file's would be read, except that text may hold # and : without quotes."""
+    is_marked = text.startswith(("[", "{", '"', "'"))
+    if not (is_marked or re.fullmatch(r"[\w.+~-]*", text)) or text.startswith(("--", "...")):
+        return text
+    try:
+        reader = _Reader(text, ProblemReport(source))
+        root = reader.get_single_node()
+        return None if root is None else reader.plain(root, (), depth=0)
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise SettingsError(
+            f"{source}: {printable(text)} is not valid YAML. Write a list as [a, b] and keys as "
+            "{a: 1, b: 2}, and put the whole KEY=VALUE in double quotes."
+        ) from None
+
+
 def read_text(path: Path) -> str:
     """Text that a YAML parser reads as the author meant it. Every line keeps its number."""
     content = _read_bytes(path)

@@ -1,17 +1,18 @@
 """From a config and typed flags to `RunSettings`. A flag beats the file, which beats a default."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tiltyard.algorithms.registry import AUTO
 from tiltyard.errors import SettingsError
+from tiltyard.settings.assignments import apply_assignments
 from tiltyard.settings.behavior import TASK_KEYS, TUNING, BehaviorSettings, merge, over_defaults
 from tiltyard.settings.document import ProblemReport, read_document
 from tiltyard.settings.legacy.flat import from_flat, is_flat
 from tiltyard.settings.legacy.parameters import OLD_SECTIONS, FileKind, old_parameters, require_kind
-from tiltyard.settings.overrides import apply_overrides, old_flags_in
+from tiltyard.settings.overrides import SET, TRACK, apply_overrides, old_flags_in, with_trackers
 from tiltyard.settings.parameters import ParameterSettings, read_parameter
 from tiltyard.settings.run import CONFIGURATION, ONE_TIME_KEYS, CheckpointSettings, RunSettings
 from tiltyard.settings.section import KeyPath, composed, dotted, printable, shown
@@ -23,11 +24,15 @@ _SAVED_BY_ML_AGENTS = ("run_id", "initialize_from", "load_model", "force", "trai
 
 
 def load_settings(
-    source: Path | Mapping[str, Any] | None, overrides: Mapping[str, Any], quietly: bool = False
+    source: Path | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any],
+    quietly: bool = False,
+    complete: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> RunSettings:
     """Read a YAML file, or data of the same shape, and log its warnings.
 
     `overrides` holds only what the user typed, by bare key: `run_id`, `env_path`, `max_steps`.
+    `complete` may add the defaults of a game to what was read, before the flags go on top.
     Raises one SettingsError that lists every problem.
     """
     old_flags = old_flags_in(overrides)
@@ -42,7 +47,9 @@ def load_settings(
     if was_flat := is_flat(read):
         read = from_flat(read, report)
     current = {key: value for key, value in read.items() if key not in OLD_SECTIONS}
-    written = apply_overrides(forgive(current, report), overrides, report)
+    written = apply_overrides(complete(forgive(current, report)), overrides, report)
+    written = apply_assignments(written, overrides.get(SET, {}), report)
+    written = with_trackers(written, overrides.get(TRACK, ()))
     defaults, behaviors = _read_behaviors(written, report, inherit=not was_flat)
     parameters = _read_parameters(written.get("environment_parameters"), report)
     older = old_parameters(read, report, old_flags, _trainable(written))

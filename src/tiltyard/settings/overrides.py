@@ -1,7 +1,7 @@
 """Where the value of each flag goes in a config."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,9 @@ from tiltyard.settings.validation import reporting, require_known
 _LAST_PORT = 65535
 EVERY_BEHAVIOR = "behaviors"
 OLD_FLAGS = "old_flags"  # no section of a config
+# Two flags that are no setting's own. The first holds values by dotted key, the second names.
+SET, TRACK = "set", "track"
+TRACKERS = ("wandb", "mlflow")
 
 
 class OldFlags(Section):
@@ -128,18 +131,30 @@ def apply_overrides(
         for path in _places("checkpoint_interval", written):
             written = _with_value(written, (*path[:-1], "even_checkpoints"), False)
     for key, value in overrides.items():
+        if key in (SET, TRACK):
+            continue
         require_known(key, OVERRIDABLE, "There is no setting")
         for path in _places(key, written):
             if key == "trainer_type":
-                written = _with_trainer(written, path[:-1], trainer_of({key: value}))
+                written = with_trainer(written, path[:-1], trainer_of({key: value}))
             else:
                 written = _with_value(written, path, value)
             report.flags[path] = flag_of(key)
     return written
 
 
-def _with_trainer(written: dict[str, Any], owner: KeyPath, trainer: str) -> Any:
-    """`_places` lists the defaults last, so a behaviour still sees them as they were written."""
+def with_trackers(written: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    for name in names:
+        require_known(name, TRACKERS, "--track knows no", f"Choose {' or '.join(TRACKERS)}.")
+    listed = written.get("stats_writers", [])
+    if not (names and isinstance(listed, list)):
+        return written  # validation reports it
+    added = [name for name in dict.fromkeys(names) if name not in listed]
+    return written | {"stats_writers": listed + added}
+
+
+def with_trainer(written: dict[str, Any], owner: KeyPath, trainer: str) -> Any:
+    """Change the defaults last, so that a behaviour still sees them as they were written."""
     defaults = written.get("default_settings")
     keys = written["behaviors"][owner[1]] if owner[1:] else defaults
     if not isinstance(keys, dict):
@@ -154,11 +169,15 @@ def _places(key: str, written: dict[str, Any]) -> list[KeyPath]:
         return []
     if sections[:1] != (EVERY_BEHAVIOR,):
         return [(*sections, key)]
+    return [(*owner, *sections[1:], key) for owner in behavior_places(written)]
+
+
+def behavior_places(written: dict[str, Any]) -> list[KeyPath]:
     listed = written.get("behaviors")
     owners: list[KeyPath] = [("behaviors", n) for n in listed] if isinstance(listed, dict) else []
     if written.get("default_settings") is not None:
         owners.append(("default_settings",))
-    return [(*owner, *sections[1:], key) for owner in owners]
+    return owners
 
 
 def _with_value(section: Any, path: KeyPath, value: Any) -> Any:

@@ -152,7 +152,7 @@ def cure_for_unknown(path: KeyPath) -> str:
         return "give just one of a curriculum, a sampler and a file"
     if key in _OLD_KEYS:
         return _OLD_KEYS[key]
-    if home := next((name for name, keys in KEYS.items() if key in keys), None):
+    if home := home_of(key):
         place = f"at {TOP}" if home == TOP else f"directly under {home}"
         return f"it belongs {place}; move it, or mend its indentation"
     if guess := closest(key, known):
@@ -161,6 +161,11 @@ def cure_for_unknown(path: KeyPath) -> str:
         if guess := closest(key, keys, cutoff=0.85):
             return f"did you mean {guess}, under {home}?"
     return f"remove it, or use one of {', '.join(known)}"
+
+
+def home_of(key: str) -> str | None:
+    """The first kind of section that has this key."""
+    return next((name for name, keys in KEYS.items() if key in keys), None)
 
 
 def closest(word: str, choices: Collection[str], cutoff: float = 0.7) -> str | None:

@@ -54,11 +54,42 @@ def test_the_name_may_stand_in_the_place_of_the_config():
     )
 
 
-def test_a_config_takes_nothing_from_the_defaults():
-    settings = settings_for({"default_settings": {}}, {"env_path": "gym:CartPole-v1"})
+POLE = {"env_path": "gym:CartPole-v1"}
+WIDE = {"network_settings": {"hidden_units": 32}}
 
-    assert settings.env_settings.num_envs == 1
-    assert not settings.default_settings.network_settings.normalize
+
+@pytest.mark.parametrize(
+    ("written", "flags"),
+    [
+        ({"default_settings": WIDE}, POLE),
+        ({"behaviors": {"CartPole-v1": WIDE}, "env_settings": POLE}, {}),
+        (None, POLE | {"set": WIDE}),
+    ],
+)
+def test_a_config_adds_to_the_defaults(written, flags):
+    tuned = settings_for(None, POLE).default_settings
+
+    settings = settings_for(written, flags)
+
+    network = tuned.network_settings.replace(hidden_units=32)
+    assert settings.for_behavior("CartPole-v1") == tuned.replace(network_settings=network)
+    assert settings.env_settings.num_envs == 8
+
+
+@pytest.mark.parametrize("defaults", [{}, {"default_settings": {}}])
+def test_another_trainer_does_not_get_the_tuning_of_ppo(defaults):
+    settings = settings_for({"behaviors": {"A": {"trainer_type": "sac"}}, **defaults}, POLE)
+
+    by_flag = settings_for(None, POLE | {"trainer_type": "sac"}).default_settings
+    assert settings.behaviors["A"].hyperparameters == by_flag.hyperparameters
+    assert by_flag.hyperparameters.buffer_size > 2048
+
+
+def test_a_saved_config_gains_nothing_from_the_defaults():
+    changes = {"reward_signals.extrinsic": None, "reward_signals.rnd": {}}
+    saved = settings_for(None, POLE | {"set": changes}).as_saved()
+
+    assert list(settings_for(saved, {}).default_settings.reward_signals.in_use) == ["rnd"]
 
 
 @pytest.mark.parametrize("side", [4, 20])

@@ -1,4 +1,4 @@
-# For a Gymnasium or PettingZoo environment that is trained without a config.
+# For any Gymnasium or PettingZoo environment. A config adds to these.
 default_settings:
   trainer_type: ppo
   hyperparameters:

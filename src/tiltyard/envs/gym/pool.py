@@ -1,26 +1,21 @@
-"""Copies of a Gymnasium or PettingZoo environment as a pool, and their default config."""
+"""Copies of a Gymnasium or PettingZoo environment as a pool."""
 
 import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from pathlib import Path
 from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
-import yaml
 
 from tiltyard.envs.gym.behaviors import BehaviorRegistry
 from tiltyard.envs.gym.games import GymGame, ParallelGame, TurnGame, VectorGame
 from tiltyard.envs.gym.making import fault, make_environment
-from tiltyard.envs.gym.spaces import OPEN_RANGE, PICTURE_SIDE
+from tiltyard.envs.gym.spaces import OPEN_RANGE
 from tiltyard.envs.scenes.scene import EnvironmentParameters
 from tiltyard.errors import GameError, TiltyardError
-from tiltyard.settings.behavior import merge
 from tiltyard.settings.game import EnvSettings
-from tiltyard.settings.network import VisualEncoder
 from tiltyard.settings.parameters import ParameterValue, samplers_among
 from tiltyard.specs import (
     Actions,
@@ -29,25 +24,9 @@ from tiltyard.specs import (
     BehaviorSpec,
     EnvRestart,
     EnvStep,
-    ObservationKind,
 )
 
 logger = logging.getLogger(__name__)
-
-_AGENTS = 8  # over all copies: enough to share the cost of a decision
-_MORE_LEARNING = {
-    "hyperparameters": {"batch_size": 128, "num_epoch": 8, "beta": 0.003},
-    "network_settings": {"activation": "swish"},
-}
-# The others' moves make distant rewards a poor guide.
-_SHORTER_SIGHT = {
-    "hyperparameters": {"lambd": 0.9},
-    "reward_signals": {"extrinsic": {"gamma": 0.95}},
-}
-_FOR_IMAGES = {
-    "hyperparameters": {"learning_rate": 0.0003, "num_epoch": 4},
-    "network_settings": {"hidden_units": 256, "activation": "swish"},
-}
 
 
 class GameCopy(Protocol):
@@ -222,24 +201,3 @@ def _kind_of(name: str, env: Any) -> type[GymGame | VectorGame | ParallelGame | 
         "gymnasium.Env, a gymnasium.vector.VectorEnv, a pettingzoo.ParallelEnv or a "
         "pettingzoo.AECEnv."
     )
-
-
-def default_config(env: EnvSettings) -> dict[str, Any]:
-    """This makes one copy of the environment, to look at it."""
-    with closing(GymPool(env, [0], 0, {})) as pool:
-        specs, copies = pool.specs, math.ceil(_AGENTS / pool.agents)
-        is_multi_agent = pool.is_multi_agent
-    config = yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8"))
-    behavior = config["default_settings"]
-    if is_multi_agent:
-        behavior = merge(behavior, _SHORTER_SIGHT)
-    if is_multi_agent or any(spec.actions.continuous for spec in specs):
-        behavior = merge(behavior, _MORE_LEARNING)
-    sensors = [sensor for spec in specs for sensor in spec.observations]
-    sides = [min(each.shape[1:]) for each in sensors if each.kind is ObservationKind.IMAGE]
-    if sides and min(sides) < PICTURE_SIDE:
-        encoder = {"vis_encode_type": VisualEncoder.FULLY_CONNECTED.value}
-        behavior = merge(behavior, {"network_settings": encoder})
-    if sides and max(sides) >= PICTURE_SIDE:
-        behavior = merge(behavior, _FOR_IMAGES)
-    return {"default_settings": behavior, "env_settings": {"num_envs": copies}}
