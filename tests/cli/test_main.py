@@ -40,6 +40,7 @@ def training(monkeypatch):
         module.received.append(settings)
         if module.failure:
             raise module.failure
+        return []
 
     module.run_training = run_training
     monkeypatch.setitem(sys.modules, "tiltyard.launch.run", module)

@@ -161,6 +161,10 @@ def test_a_long_gif_is_cut_with_a_warning(tmp_path, monkeypatch, caplog):
         ("Ball.onnx --video old.gif", "To watch a Unity game, use --play"),
         ("Ball.onnx --env scene:ball --video a.avi", "ends in .gif or .mp4"),
         ("Ball.onnx --env scene:ball --video old.gif/a.gif", "Cannot write"),
+        ("Ball.onnx --all --env scene:ball", "--all needs the folder of one run"),
+        (". --all --opponent gone --env scene:ball", "gone does not exist"),
+        ("Ball.onnx --opponent Ball.onnx --env scene:ball", "A match needs two teams"),
+        (". --all --env scene:ball --video old.gif", "--video records one model"),
         ("Ball.onnx --episodes 0", "a whole number above 0"),
     ],
 )

@@ -2,30 +2,15 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tests.evaluation.events import record
 from tests.support.runs import config
 from tiltyard.cli.main import main
+from tiltyard.errors import SettingsError
 from tiltyard.evaluation.plot import Subject, band_over, draw, gather_curves
 from tiltyard.metrics import tags
 
 BALL = Subject("Ball", tags.CUMULATIVE_REWARD)
-
-
-def record(run, begun, points, tag=tags.CUMULATIVE_REWARD, beside=None, writer="host"):
-    """One start of a run, with TensorBoard's own writer. Points are (step, seconds, reward)."""
-    path = run / "Ball" / f"events.out.tfevents.{begun}.{writer}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as stream:
-        writer = RecordWriter(stream)
-        writer.write(Event(wall_time=begun, file_version="brain.Event:2").SerializeToString())
-        for step, seconds, reward in points:
-            values = {tag: reward, **(beside or {})}
-            summary = {"value": [{"tag": t, "simple_value": v} for t, v in values.items()]}
-            event = Event(wall_time=begun + seconds, step=step, summary=summary)
-            writer.write(event.SerializeToString())
-    return path
 
 
 def drawn(*paths):
@@ -126,6 +111,47 @@ def test_self_play_gets_a_row_for_its_rating(tmp_path):
 
     assert by_steps.get_ylabel() == "ELO"
     assert by_steps.lines[-1].get_xydata().tolist() == [[100, 1250]]
+
+
+def test_a_tag_is_named_in_full_or_by_a_part(tmp_path):
+    others = {tags.ENTROPY: 3, tags.DISCRETE_ENTROPY_COEFF: 4, tags.VALUE_LOSS: 5}
+    record(tmp_path, 1, [(100, 10, 1)], beside=others)
+
+    def rows(*wanted):
+        figure = draw(gather_curves([tmp_path], wanted))
+        return {axes.get_ylabel(): axes.lines[-1].get_ydata()[0] for axes in figure.axes[::2]}
+
+    assert rows("policy/entropy") == {tags.ENTROPY: 3}
+    assert rows("entropy", "loss") == others
+    with pytest.raises(SettingsError, match=r"(?s)--tag speed matches no.*Losses/Value Loss"):
+        rows("speed")
+
+
+def test_each_seed_marks_where_it_first_recorded_a_lesson(tmp_path):
+    for run, step in (("ppo-0", 200), ("ppo-1", 300)):
+        for begun, points in enumerate([[(100, 10, 1)], [(step, 5, 1), (400, 9, 1)]]):
+            lessons = {tags.lesson_number("wall"): begun, tags.lesson_number("fixed"): 0}
+            record(tmp_path / run, begun, points, beside=lessons)
+
+    by_steps, by_time = draw(gather_curves([tmp_path])).axes
+
+    def marks(axes):
+        return [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == ":"]
+
+    assert (marks(by_steps), marks(by_time)) == ([200, 300], [15, 15])
+    assert [text.get_text() for text in by_steps.texts] == ["wall: lesson 2"]
+
+
+def test_the_default_picture_replaces_no_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    record(tmp_path / "run", 1, [(100, 10, 1)], tags.ENTROPY)
+    (tmp_path / "curves.png").write_text("kept")
+
+    assert main(["plot", "run", "--tag", "entropy"]) == 0
+
+    assert capsys.readouterr().out == "Wrote curves-2.png.\n"
+    assert (tmp_path / "curves-2.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "curves.png").read_text() == "kept"
 
 
 def test_the_band_covers_only_what_every_seed_reached():

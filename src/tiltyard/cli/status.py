@@ -5,11 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
-
 from tiltyard.checkpoints import layout
 from tiltyard.checkpoints.progress import FORMAT_VERSION
 from tiltyard.cli.main import parser_of, show, warn_on_stderr
+from tiltyard.cli.tables import aligned
 from tiltyard.errors import CheckpointError
 from tiltyard.evaluation.status import RunStatus, State, find_runs, status_of
 from tiltyard.metrics.console import duration
@@ -87,9 +86,7 @@ def _page(status: RunStatus) -> Iterator[str]:
 
 def _table(statuses: Sequence[RunStatus]) -> Iterator[str]:
     rows = [_HEADINGS, *(row for status in statuses for row in _rows(status))]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(map(set_cell_size, row, widths)).rstrip()
+    yield from aligned(rows)
     yield "\n`tiltyard status RUN` tells more of one run, and spells out its warnings."
 
 

@@ -33,7 +33,11 @@ def run(words: Sequence[str]) -> None:
 
         from tiltyard.launch.run import run_training  # slow: mistakes are reported before it
 
-        run_training(settings, log)
+        finished = run_training(settings, log)
+    if len(finished) > 1:
+        from tiltyard.cli.compare import show_after_training
+
+        show_after_training(finished)
 
 
 def check(words: Sequence[str]) -> None:

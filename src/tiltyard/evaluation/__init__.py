@@ -1,1 +1,1 @@
-"""Acting from a saved model, `eval` and `plot`."""
+"""Acting from a saved model, and judging models and runs."""

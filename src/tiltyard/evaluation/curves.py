@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +44,31 @@ class _Scalar(NamedTuple):
 
 
 def read_curves(directory: Path) -> dict[Subject, Curve]:
+    """The rewards and the rating of the behaviour that has this folder."""
+    results = results_among(read_statistics(directory))
+    return {Subject(directory.name, tag): curve for tag, curve in results.items()}
+
+
+def results_among(statistics: Mapping[str, Curve]) -> dict[str, Curve]:
+    """Those of `QUANTITIES`, but for a group reward that never came."""
+    return {
+        tag: statistics[tag]
+        for tag in QUANTITIES
+        if tag in statistics
+        and (tag != tags.GROUP_CUMULATIVE_REWARD or statistics[tag].values.any())
+    }
+
+
+def is_lesson(tag: str) -> bool:
+    return tag.startswith(tags.lesson_number(""))
+
+
+def changes_in(curve: Curve) -> Array:
+    """The indices of the points that differ from the one before."""
+    return np.flatnonzero(np.diff(curve.values)) + 1
+
+
+def read_statistics(directory: Path) -> dict[str, Curve]:
     """Each start of a run has a file. A resume replaces what was recorded beyond its checkpoint."""
     history: list[_Scalar] = []
     for _, scalars in sorted(_training_starts(directory)):
@@ -49,16 +76,11 @@ def read_curves(directory: Path) -> dict[Subject, Curve]:
             history = [scalar for scalar in history if scalar.step < scalars[0].step]
             before = history[-1].seconds if history else 0.0
             history += [scalar._replace(seconds=before + scalar.seconds) for scalar in scalars]
-    curves = {}
-    for tag in QUANTITIES:
-        points = [
-            (scalar.step, scalar.seconds, scalar.value)
-            for scalar in history
-            if scalar.tag == tag and math.isfinite(scalar.value)
-        ]
-        if points and (tag != tags.GROUP_CUMULATIVE_REWARD or any(value for *_, value in points)):
-            curves[Subject(directory.name, tag)] = Curve(*np.array(points).T)
-    return curves
+    points = defaultdict(list)
+    for scalar in history:
+        if math.isfinite(scalar.value):
+            points[scalar.tag].append((scalar.step, scalar.seconds, scalar.value))
+    return {tag: Curve(*np.array(each).T) for tag, each in points.items()}
 
 
 def _training_starts(directory: Path) -> list[tuple[float, list[_Scalar]]]:

@@ -1,11 +1,13 @@
 """Which files a path to a model stands for."""
 
+import filecmp
 import logging
 import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from tiltyard.checkpoints import layout
@@ -45,6 +47,51 @@ def models_of_run(run: Path, chosen: Mapping[str, Path] = {}) -> dict[str, Path]
     originals = {*names, *finals, run.resolve().name}
     names |= {s for s in finals if not _VARIANT.search(s) or _VARIANT.sub("", s) not in originals}
     return {n: model for n in sorted(names) if (model := chosen.get(n) or _latest(run / n))}
+
+
+class Candidate(NamedTuple):
+    file: Path
+    step: int | None
+    copies: tuple[Path, ...] = ()  # other files with the same content
+
+
+def candidates_of(run: Path, behavior: str) -> list[Candidate]:
+    """The final, the best and the numbered models, as ONNX files where the run has those.
+
+    `behavior` is spelt as in the files' names.
+    """
+    directory, status = run / behavior, TrainingStatus(run / layout.STATUS)
+    status.read(quietly=True)
+    best = status.best(unquote(behavior))
+    saves = [
+        (
+            layout.final_model(directory),
+            directory / layout.LATEST,
+            status.final_step(unquote(behavior)),
+        ),
+        (layout.best_model(directory), layout.best_model(directory, ".pt"), best and best.step),
+    ]
+    numbers = (file.stem.removeprefix(f"{behavior}-") for file in directory.glob("*"))
+    for number in sorted({int(each) for each in numbers if each.isdecimal()}, reverse=True):
+        saves.append(
+            (
+                layout.numbered(directory, number, ".onnx"),
+                layout.numbered(directory, number, ".pt"),
+                number,
+            )
+        )
+    candidates: list[Candidate] = []
+    for model, checkpoint, step in saves:
+        if file := next(filter(Path.is_file, (model, checkpoint)), None):
+            for index, known in enumerate(candidates):
+                if filecmp.cmp(file, known.file, shallow=False):
+                    candidates[index] = Candidate(
+                        known.file, known.step or step, (*known.copies, file)
+                    )
+                    break
+            else:
+                candidates.append(Candidate(file, step or None))
+    return candidates
 
 
 def run_around(path: Path) -> Path | None:

@@ -1,12 +1,10 @@
-"""Gathering the curves of runs and their seeds, and drawing them."""
+"""Gathering the curves of runs, and drawing them."""
 
-import glob
 import logging
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -15,22 +13,23 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tiltyard.checkpoints import layout
 from tiltyard.errors import CheckpointError, SettingsError
-from tiltyard.evaluation.curves import QUANTITIES, Curve, Subject, read_curves
+from tiltyard.evaluation.curves import (
+    QUANTITIES,
+    Curve,
+    Subject,
+    changes_in,
+    is_lesson,
+    read_statistics,
+    results_among,
+)
+from tiltyard.evaluation.runs import labelled_behaviors
 from tiltyard.files import writing
-from tiltyard.settings.document import read_document
+from tiltyard.metrics import tags
+from tiltyard.metrics.console import one_line
 from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)
-
-_SEEDED = re.compile(r"(.+)-\d+")
-# Seeds of one experiment may differ in these keys of their configs.
-_INCIDENTAL = {
-    *("seed", "run_id", "results_dir", "num_runs", "base_port", "editor_port", "timeout_wait"),
-    *("resume", "force", "inference", "lesson", "load_model", "train_model", "debug"),
-    *("no_graphics", "torch_settings", "stats_writers"),
-}
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _DASHES = ("-", "--", "-.", ":")  # for when the colours run out
@@ -41,20 +40,28 @@ _FEW_POINTS = 25  # so few are marked, to show that the lines between them were 
 Curves = dict[Subject, dict[str, list[Curve]]]  # then by label, with a curve for each seed
 
 
-def gather_curves(paths: Sequence[Path]) -> Curves:
-    runs = [run for path in paths for run in _matches(path)]
-    directories = list(dict.fromkeys(d for run in runs for d in _behavior_dirs(run)))
-    labels = _labels([directory.parent for directory in directories])
+def gather_curves(paths: Sequence[Path], wanted: Sequence[str] = ()) -> Curves:
+    """The rewards and ratings, or else the `wanted` tags; and the lesson numbers that changed."""
+    labels = labelled_behaviors(paths)
+    recorded = {directory: read_statistics(directory) for directory in labels}
+    known = sorted({tag for each in recorded.values() for tag in each if not is_lesson(tag)})
+    drawn = [tag for text in wanted for tag in _tags_like(text, known)]
     curves: Curves = defaultdict(lambda: defaultdict(list))
     empty = []
-    for directory in directories:
-        found = read_curves(directory)
-        for subject, curve in found.items():
-            curves[subject][labels[directory.parent]].append(curve)
+    for directory, statistics in recorded.items():
+        found = (
+            {t: statistics[t] for t in drawn if t in statistics}
+            if wanted
+            else results_among(statistics)
+        )
         if not found:
             empty.append(str(directory))
+            continue
+        found |= {t: c for t, c in statistics.items() if is_lesson(t) and len(changes_in(c))}
+        for tag, curve in found.items():
+            curves[Subject(directory.name, tag)][labels[directory]].append(curve)
     if empty:
-        lack = f"No reward is recorded in {', '.join(empty)}."
+        lack = f"No {' or '.join(drawn) or 'reward'} is recorded in {', '.join(empty)}."
         if not curves:
             raise CheckpointError(
                 f"{lack} Training records one every `summary_freq` steps, if episodes have ended."
@@ -63,74 +70,14 @@ def gather_curves(paths: Sequence[Path]) -> Curves:
     return curves
 
 
-def _matches(path: Path) -> list[Path]:
-    """Windows' shells leave * and ? to the program. Brackets stand for themselves."""
-    pattern = str(path).replace("[", "[[]")
-    found = [] if path.exists() else map(Path, glob.glob(pattern))  # noqa: PTH207 (it may be absolute)
-    return sorted(each for each in found if each.is_dir()) or [path]
-
-
-def _behavior_dirs(path: Path) -> list[Path]:
-    """All below `path`. If it does not exist, it may be the id that --num-runs was given."""
-    path = path.resolve()
-    roots = [path] if path.exists() else [p for p in path.parent.glob("*") if _family(p) == path]
-    places = {file.parent for root in roots for file in root.rglob(f"{layout.EVENTS}*")}
-    found = [
-        place
-        for place in places
-        if layout.event_files(place)
-        and layout.LOGS not in place.relative_to(path.parent).parts
-        # Directly in a run's folder, that is the name of a behaviour.
-        and (place.name != layout.INFERENCE or place.with_name(layout.CONFIGURATION).exists())
-    ]
-    if not found:
-        fault = "holds no TensorBoard events of training" if roots else "does not exist"
-        raise CheckpointError(f"{path} {fault}. Give a run's folder, such as results/RUN_ID.")
-    return sorted(found)
-
-
-def _family(run: Path) -> Path:
-    """Seeds count from 0. Without a run ID-0, ID-1 and ID-2 are more likely two experiments."""
-    seeded = _SEEDED.fullmatch(run.name)
-    if seeded and run.with_name(f"{seeded[1]}-0").is_dir():
-        return run.with_name(seeded[1])
-    return run
-
-
-def _experiment(run: Path) -> Any:
-    """What its saved config shares with those of other seeds."""
-
-    def essence(data: Any) -> Any:
-        if isinstance(data, dict):
-            return {key: essence(value) for key, value in data.items() if key not in _INCIDENTAL}
-        return list(map(essence, data)) if isinstance(data, list) else data
-
-    path = run / layout.CONFIGURATION
-    try:
-        return essence(read_document(path)) if path.exists() else None
-    except SettingsError:
-        return run  # like no other
-
-
-def _labels(runs: Sequence[Path]) -> dict[Path, str]:
-    """Seeds of one experiment share a label, with as much of the path as tells it from others."""
-    named = {run: run for run in runs}
-    families = {run: _family(run) for run in sorted(named) if _family(run) != run}
-    experiments = {run: _experiment(run) for run in families}
-    for run, family in families.items():
-        members = [other for other in families if families[other] == family]
-        seeds = [m.name.rpartition("-")[2] for m in members if experiments[m] == experiments[run]]
-        numbers = "*" if len(seeds) == len(members) > 1 else ",".join(seeds)
-        named[run] = run.with_name(f"{family.name}-{numbers}")
-    names = set(named.values())
-
-    def shortest(name: Path) -> str:
-        depth = 1
-        while any(other.parts[-depth:] == name.parts[-depth:] for other in names - {name}):
-            depth += 1
-        return "/".join(name.parts[-depth:])
-
-    return {run: shortest(name) for run, name in named.items()}
+def _tags_like(text: str, known: Sequence[str]) -> list[str]:
+    """A whole tag stands for itself, and a part for all that have it."""
+    part = text.casefold()
+    whole = [tag for tag in known if tag.casefold() == part]
+    if found := whole or [tag for tag in known if part in tag.casefold()]:
+        return found
+    listed = "".join(f"\n  {one_line(tag)}" for tag in known) or " nothing yet."
+    raise SettingsError(f"--tag {text} matches no statistic. These runs have recorded:{listed}")
 
 
 class Band(NamedTuple):
@@ -159,10 +106,11 @@ def save_figure(curves: Curves, path: Path) -> None:
 
 
 def draw(curves: Curves) -> Figure:
-    figure = Figure(figsize=(11, 3.6 * len(curves)), layout="constrained")
+    subjects = sorted(subject for subject in curves if not is_lesson(subject.tag))
+    figure = Figure(figsize=(11, 3.6 * len(subjects)), layout="constrained")
     labels = list(dict.fromkeys(label for runs in curves.values() for label in runs))
-    rows = figure.subplots(len(curves), 2, sharey="row", squeeze=False)
-    for (by_steps, by_time), subject in zip(rows, sorted(curves), strict=True):
+    rows = figure.subplots(len(subjects), 2, sharey="row", squeeze=False)
+    for (by_steps, by_time), subject in zip(rows, subjects, strict=True):
         runs = curves[subject]
         unit, seconds = _time_unit([curve for seeds in runs.values() for curve in seeds])
         keys = {}
@@ -171,9 +119,12 @@ def draw(curves: Curves) -> Figure:
             _draw_seeds(by_time, [(c.seconds / seconds, c.values) for c in seeds], style)
             line = _draw_seeds(by_steps, [(c.steps, c.values) for c in seeds], style)
             keys[f"{label} ({len(seeds)} seeds)" if len(seeds) > 1 else label] = line
+            for name, steps, moments in _lesson_starts(curves, subject.behavior, label):
+                _mark_lesson(by_steps, name, steps, line)
+                _mark_lesson(by_time, name, moments / seconds, line)
         by_time.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         by_steps.set_title(subject.behavior, loc="left", fontweight="bold")
-        by_steps.set_ylabel(QUANTITIES[subject.tag])
+        by_steps.set_ylabel(QUANTITIES.get(subject.tag, subject.tag))
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
         for axes, name in ((by_steps, "Steps"), (by_time, f"Training time ({unit})")):
             axes.set_xlabel(name)
@@ -192,6 +143,36 @@ def _draw_seeds(axes: Axes, lines: Sequence[tuple[Array, Array]], style: int) ->
             axes.plot(x, y, color=color, alpha=0.4, linewidth=0.6, marker="." * (len(x) == 1))
     marker = "." if len(lines) == 1 and len(band.x) <= _FEW_POINTS else ""
     return axes.plot(band.x, band.mean, color=color, linestyle=dashes, marker=marker)[0]
+
+
+def _lesson_starts(curves: Curves, behavior: str, label: str) -> Iterator[tuple[str, Array, Array]]:
+    """Each lesson's name, and the steps and seconds at which the seeds first recorded it."""
+    for subject, runs in curves.items():
+        if subject.behavior == behavior and is_lesson(subject.tag):
+            starts = defaultdict(list)
+            for curve in runs.get(label, ()):
+                for index in changes_in(curve):
+                    starts[curve.values[index]].append((curve.steps[index], curve.seconds[index]))
+            parameter = subject.tag.removeprefix(tags.lesson_number(""))
+            for number, places in starts.items():
+                steps, seconds = np.array(places).T
+                yield f"{parameter}: lesson {number + 1:.0f}", steps, seconds
+
+
+def _mark_lesson(axes: Axes, name: str, places: Array, line: Line2D) -> None:
+    for x in places:
+        axes.axvline(x, color=line.get_color(), linestyle=":", linewidth=0.9, alpha=0.7)
+    axes.text(
+        places.min(),
+        0.98,
+        name,
+        transform=axes.get_xaxis_transform(),
+        color=line.get_color(),
+        fontsize="x-small",
+        rotation=90,
+        horizontalalignment="right",
+        verticalalignment="top",
+    )
 
 
 def _time_unit(curves: Sequence[Curve]) -> tuple[str, int]:

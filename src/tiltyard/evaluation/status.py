@@ -21,9 +21,9 @@ from tiltyard.checkpoints.progress import (
 )
 from tiltyard.checkpoints.run_folder import TrainingStatus
 from tiltyard.errors import CheckpointError, SettingsError
+from tiltyard.evaluation.runs import saved_settings
 from tiltyard.metrics import tags
 from tiltyard.metrics.console import one_line
-from tiltyard.settings.load import load_settings
 from tiltyard.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ def _record_from_curves(run: Path, status: TrainingStatus) -> RunRecord:
     """mlagents-learn and our first release keep no record, so this is as old as a summary."""
     settings, record, has_ended = None, RunRecord(), True
     with suppress(SettingsError):
-        settings = load_settings(run / layout.CONFIGURATION, {}, quietly=True)
+        settings = saved_settings(run)
     files = []
     for directory in layout.behavior_dirs(run):
         if own := [*layout.event_files(directory), *layout.checkpoint_files(directory)]:

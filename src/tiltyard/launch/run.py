@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tiltyard.checkpoints.loading import check_initial_sources
 from tiltyard.checkpoints.run_folder import RunFolder, TrainingStatus
@@ -161,11 +162,12 @@ def _forget_another_game(status: TrainingStatus, old: RunSettings, new: RunSetti
     status.restart_lessons(name for name in are if are[name] != were.get(name))
 
 
-def run_training(settings: RunSettings, log: LogFile | None = None) -> None:
-    """`log` may hold lines from before."""
+def run_training(settings: RunSettings, log: LogFile | None = None) -> list[Path]:
+    """Returns the folders of the runs that trained to their end. `log` may hold earlier lines."""
+    finished: list[Path] = []
     with StopRequest() as should_stop:
         if run_if_worker(settings, should_stop):
-            return
+            return finished
         runs = _runs(settings)
         for number, each in enumerate(runs, 1):
             if len(runs) > 1:
@@ -175,7 +177,10 @@ def run_training(settings: RunSettings, log: LogFile | None = None) -> None:
             with closing(Training(each, Hooks(should_stop), later, log)) as training:
                 training.train(None)
             if should_stop():
-                return
+                break
+            if not each.checkpoint_settings.inference:
+                finished.append(each.checkpoint_settings.run_folder)
+    return finished
 
 
 def run_if_worker(settings: RunSettings, should_stop: StopRequest) -> bool:
