@@ -8,6 +8,7 @@ from tiltyard.version import __version__
 if TYPE_CHECKING:
     from tiltyard.api import Result, Trainer, load_settings, train
     from tiltyard.errors import TiltyardError
+    from tiltyard.evaluation.from_python import Evaluation, evaluate
     from tiltyard.evaluation.policy import Policy, load_policy
     from tiltyard.metrics.writers import Summary
     from tiltyard.unity.side_channels import (
@@ -28,6 +29,7 @@ __all__ = [
     "EngineConfigurationChannel",
     "Environment",
     "EnvironmentParametersChannel",
+    "Evaluation",
     "FloatPropertiesChannel",
     "IncomingMessage",
     "OutgoingMessage",
@@ -40,6 +42,7 @@ __all__ = [
     "TiltyardError",
     "Trainer",
     "__version__",
+    "evaluate",
     "gymnasium_env",
     "gymnasium_vector_env",
     "load_policy",
@@ -52,6 +55,7 @@ __all__ = [
 _HOMES = {
     "api": "Result Trainer load_settings train",
     "errors": "TiltyardError",
+    "evaluation.from_python": "Evaluation evaluate",
     "evaluation.policy": "Policy load_policy",
     "metrics.writers": "Summary",
     "unity.side_channels": "IncomingMessage OutgoingMessage SideChannel EngineConfigurationChannel "

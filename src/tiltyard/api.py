@@ -12,18 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tiltyard.checkpoints import layout
-from tiltyard.envs.configs import settings_for
+from tiltyard.envs.configs import is_object, overrides_of, settings_for
 from tiltyard.errors import SettingsError
 from tiltyard.launch.launcher import launched_rank
 from tiltyard.launch.run import Hooks, Training, run_if_worker, with_later_seed
 from tiltyard.launch.signals import StopRequest
+from tiltyard.metrics.console import Progress
+from tiltyard.metrics.progress_line import ProgressLine, is_watched
 from tiltyard.metrics.writers import Summary
+from tiltyard.settings.arguments import naming_arguments
 from tiltyard.settings.behavior import BehaviorSettings
-from tiltyard.settings.game import as_words
-from tiltyard.settings.overrides import OVERRIDABLE, SET, TRACK, flag_of
+from tiltyard.settings.game import OBJECT_PREFIX
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.support import require_supported
-from tiltyard.settings.validation import require_known
 from tiltyard.specs import Array
 from tiltyard.unity.side_channels import ChannelFactory
 
@@ -34,8 +35,6 @@ logger = logging.getLogger(__name__)
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
 
-_KEYS = {flag_of(key).removeprefix("--").replace("-", "_"): key for key in OVERRIDABLE}
-_KEYS |= {"overrides": SET, "track": TRACK}
 # The others size a buffer or a network, or count as a debt of gradient steps.
 _TUNABLE = {"learning_rate", "beta", "epsilon", "lambd", "num_epoch", "tau"}
 _TUNABLE |= {"learning_rate_schedule", "beta_schedule", "epsilon_schedule"}
@@ -53,21 +52,32 @@ class Result:
     mean_rewards: Mapping[str, float | None] = field(default_factory=dict)  # last 100 episodes
     summaries: Sequence[Summary] = field(default=(), repr=False)  # since the Trainer was made
 
+    def __fspath__(self) -> str:
+        """So that it stands for its run folder, as in `evaluate(result, env)`."""
+        return os.fspath(self.run_folder)
 
+
+@naming_arguments
 def load_settings(config: Config = None, **flags: Any) -> RunSettings:
     """Read and check a YAML file or a dict of the same shape, without starting anything.
 
     `flags` are those of `tiltyard train`, with underscores, and they beat the config.
     `overrides` is the one for --set: a dict of values by dotted key.
     """
+    if is_object(config):
+        raise SettingsError("The first argument is the config. Give the environment as env=...")
     if isinstance(config, RunSettings):
         if not flags:
             return config
-        config = config.as_written()
+        config = _as_config(config)
     source = os.fspath(config) if isinstance(config, os.PathLike) else config
-    return settings_for(
-        source, dict(_override(*flag) for flag in flags.items() if flag[1] is not None)
-    )
+    return settings_for(source, overrides_of(flags))
+
+
+def _as_config(settings: RunSettings) -> dict[str, Any]:
+    written = settings.as_written()
+    written["env_settings"]["env_path"] = settings.env_settings.env_path  # it may be an object
+    return written
 
 
 def retuned(settings: RunSettings, behavior: str | None, changes: Mapping[str, Any]) -> RunSettings:
@@ -97,22 +107,13 @@ def retuned(settings: RunSettings, behavior: str | None, changes: Mapping[str, A
     return settings
 
 
-def _override(flag: str, value: Any) -> tuple[str, Any]:
-    require_known(flag, _KEYS, "There is no argument", "`tiltyard train --help` lists the flags.")
-    if flag == "env_args":
-        value = as_words(value)
-    elif flag == "track" and isinstance(value, str):
-        value = [value]
-    elif flag == "overrides" and not isinstance(value, Mapping):
-        raise SettingsError('overrides takes a dict, such as {"hyperparameters.beta": 0.01}.')
-    return _KEYS[flag], os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
+@naming_arguments
 def train(
     config: Config = None,
     *,
     callbacks: Iterable[Callback] = (),
     side_channels: ChannelFactory | None = None,
+    progress: bool | None = None,
     **flags: Any,
 ) -> Result:
     """Train to the end, as `tiltyard train` does. The arguments are those of `Trainer`."""
@@ -120,23 +121,29 @@ def train(
     with StopRequest() as should_stop:
         if run_if_worker(settings, should_stop):
             return Result(settings.checkpoint_settings.run_folder)
-    with Trainer(settings, callbacks=callbacks, side_channels=side_channels) as trainer:
+    with Trainer(
+        settings, callbacks=callbacks, side_channels=side_channels, progress=progress
+    ) as trainer:
         return trainer.learn()
 
 
 class Trainer:
     """A run that you advance yourself. Its game starts at the first use, and waits between uses."""
 
+    @naming_arguments
     def __init__(
         self,
         config: Config = None,
         *,
         callbacks: Iterable[Callback] = (),
         side_channels: ChannelFactory | None = None,
+        progress: bool | None = None,
         **flags: Any,
     ) -> None:
         """`flags` are those of `tiltyard train`, with underscores: `env`, `run_id` and so on.
 
+        `env` may also be a Gymnasium or PettingZoo environment, or a function that makes one.
+        `progress` shows a line of progress. By default, notebooks and terminals get it.
         Each callback gets every `Summary`, and ends the present `learn` by returning False.
         `side_channels` makes one player's own channels from its number.
         """
@@ -154,8 +161,10 @@ class Trainer:
         self._summaries: list[Summary] = []
         self._signal = StopRequest()
         self._is_called_back = self._is_busy = self._is_closed = False
-        hooks = Hooks(lambda: self._signal() or self._is_called_back, [self._hear], side_channels)
-        self._training = Training(settings, hooks)
+        self._wants_progress = progress
+        self._line: ProgressLine | None = None
+        self._has_saved_spaces = False
+        self._training = Training(settings, Hooks(self._should_stop, [self._hear], side_channels))
 
     def __enter__(self) -> Self:
         return self
@@ -163,11 +172,13 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @naming_arguments
     def learn(self, steps: int | None = None) -> Result:
         """Train until each behaviour has made `steps` more, or has passed max_steps. Then save."""
         if steps is not None and steps < 0:
             raise SettingsError(f"Cannot learn for {steps} steps. Give 0 or more.")
-        with self._working():
+        with self._working(), self._showing_progress(steps):
+            self._save_spaces()
             self._training.train(steps)
         trainers = self._training.session.coordinator.trainers
         for name, trainer in trainers.items():
@@ -188,6 +199,7 @@ class Trainer:
             tuple(self._summaries),
         )
 
+    @naming_arguments
     def get_weights(self) -> dict[str, dict[str, Array]]:
         """Copies of each behaviour's weights and normalisers, by name."""
         from tiltyard.runtime.weights import read_weights
@@ -195,6 +207,7 @@ class Trainer:
         trainers = self._connected().trainers
         return {name: read_weights(trainer.chief.learner) for name, trainer in trainers.items()}
 
+    @naming_arguments
     def set_weights(self, weights: Mapping[str, Mapping[str, ArrayLike]]) -> None:
         """Take all or some of what `get_weights` returns. The episodes under way start afresh."""
         from tiltyard.runtime.weights import checked_weights
@@ -209,6 +222,7 @@ class Trainer:
         coordinator.reset_games()
         coordinator.saving.has_unsaved_work = True
 
+    @naming_arguments
     def set_hyperparameters(self, *, behavior: str | None = None, **changes: Any) -> None:
         """Change learning_rate, beta, epsilon and the like, for one behaviour or for all."""
         self._require_rest()
@@ -219,9 +233,10 @@ class Trainer:
             settings = settings.replace(behaviors=self._connected().settings.behaviors)
         self._training.retune(retuned(settings, behavior, changes))
 
+    @naming_arguments
     def set_env(
         self,
-        env: str | os.PathLike[str] | None = None,
+        env: Any = None,
         *,
         env_args: Sequence[str] | Mapping[str, Any] | None = None,
         environment_parameters: Mapping[str, Any] | None = None,
@@ -229,7 +244,7 @@ class Trainer:
         """Go on in another game, or in this one set up otherwise. What is not given stays."""
         self._require_rest()
         old = self._training.settings
-        written = old.as_written()
+        written = _as_config(old)
         if environment_parameters is not None:
             written["environment_parameters"] = dict(environment_parameters)
         new = load_settings(written, env=env, env_args=env_args)
@@ -239,7 +254,9 @@ class Trainer:
         )
         # With the same seeds, a game that comes back would replay its episodes.
         self._training.change_game(with_later_seed(changed, old.env_settings.environments))
+        self._has_saved_spaces = False
 
+    @naming_arguments
     def close(self) -> None:
         """Save what is unsaved, and end the games."""
         self._is_closed = True
@@ -274,6 +291,49 @@ class Trainer:
         finally:
             self._is_busy = False
         self._signal.pass_on()
+
+    def _save_spaces(self) -> None:
+        settings = self._training.settings
+        env, options = settings.env_settings, settings.checkpoint_settings
+        is_needed = str(env.env_path).startswith(OBJECT_PREFIX) and not options.inference
+        if is_needed and not self._has_saved_spaces:
+            from tiltyard.evaluation.spaces import save_spaces
+
+            self._training.connect()  # a run that refuses this game must stay as it is
+            save_spaces(options.run_folder, env)
+            self._has_saved_spaces = True
+
+    @contextmanager
+    def _showing_progress(self, steps: int | None) -> Iterator[None]:
+        if not (is_watched() if self._wants_progress is None else self._wants_progress):
+            yield
+            return
+        shown: dict[str, Progress] = {}
+
+        def read() -> dict[str, Progress]:
+            if self._training.is_open:
+                for name, trainer in self._training.session.coordinator.trainers.items():
+                    stats, last = trainer.stats, trainer.settings.max_steps
+                    goal = last if steps is None else min(stats.step + steps, last)
+                    progress = shown.setdefault(name, Progress(0, goal))
+                    progress.step, progress.mean_reward = stats.step, stats.returns.mean_reward
+            return shown
+
+        uses_editor = self._training.settings.env_settings.uses_editor
+        line = ProgressLine(read, "Press Play in the Unity Editor." if uses_editor else "Starting.")
+        self._line = line
+        try:
+            line.update()
+            yield
+        finally:
+            self._line = None
+            line.close()
+
+    def _should_stop(self) -> bool:
+        """The loop asks at every turn, so the line needs no thread of its own."""
+        if self._line:
+            self._line.update()
+        return self._signal() or self._is_called_back
 
     def _hear(self, summary: Summary) -> None:
         self._summaries.append(summary)

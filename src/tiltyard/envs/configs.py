@@ -8,10 +8,12 @@ from typing import Any
 
 from tiltyard.envs.scenes import bundled_config, scene_of
 from tiltyard.errors import SettingsError
+from tiltyard.settings.arguments import ARGUMENTS
 from tiltyard.settings.assignments import with_early_flags
-from tiltyard.settings.game import GYM_PREFIXES, SCENE_PREFIX
+from tiltyard.settings.game import GYM_PREFIXES, SCENE_PREFIX, as_words
 from tiltyard.settings.load import load_settings, settings_of_resumed_run
 from tiltyard.settings.run import RunSettings
+from tiltyard.settings.validation import require_known
 
 
 def settings_for(
@@ -51,6 +53,35 @@ def settings_for_game(config: str | None, overrides: Mapping[str, Any]) -> RunSe
     brings_its_own = str(overrides.get("env_path")).startswith((SCENE_PREFIX, *GYM_PREFIXES))
     has_config = config is not None or brings_its_own
     return settings_for(config if has_config else {"default_settings": {}}, overrides)
+
+
+def overrides_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """From Python's keyword arguments, of which None is not given."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name in given:
+        require_known(
+            name, ARGUMENTS, "There is no argument", "`tiltyard train --help` lists the flags."
+        )
+    return {ARGUMENTS[name]: _as_typed(name, value) for name, value in given.items()}
+
+
+def is_object(env: object) -> bool:
+    """Whether it is an environment, or a function that makes one."""
+    return callable(env) or hasattr(env, "step")
+
+
+def _as_typed(name: str, value: Any) -> Any:
+    if name == "env" and is_object(value):
+        from tiltyard.envs.gym.objects import EnvObject
+
+        return EnvObject.of(value)
+    if name == "env_args":
+        return as_words(value)
+    if name == "track" and isinstance(value, str):
+        return [value]
+    if name == "overrides" and not isinstance(value, Mapping):
+        raise SettingsError('`overrides` takes a dict, such as {"hyperparameters.beta": 0.01}.')
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def game_of(env_path: str) -> str:

@@ -1,16 +1,21 @@
 """`tiltyard.load_policy`: acting from a saved model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tiltyard.errors import CheckpointError, GameError
-from tiltyard.evaluation.models import by_behavior, find_models
+from tiltyard.evaluation.models import by_behavior, find_models, run_around
+from tiltyard.settings.arguments import naming_arguments
 from tiltyard.specs import Actions, ActionSpec, Array, Shapes
+
+if TYPE_CHECKING:
+    from tiltyard.evaluation.spaces import Spaces
 
 
 class SavedModel(Protocol):
@@ -33,15 +38,40 @@ class SavedModel(Protocol):
 
 
 class Policy:
-    """One behaviour's trained policy. It keeps no state of the agents. See `load_policy`."""
+    """One behaviour's trained policy. See `load_policy`."""
 
-    def __init__(self, network: SavedModel) -> None:
+    def __init__(self, network: SavedModel, spaces: Callable[[], "Spaces"] | None = None) -> None:
         self._network = network
+        self._spaces = spaces
+        self._memory: Array | None = None  # of `predict`; `act` keeps no state
 
     @property
     def memory_size(self) -> int:
         """The floats that each agent remembers; 0 for a policy without memory."""
         return self._network.memory_size
+
+    @naming_arguments
+    def predict(self, observation: Any, mask: Any = None) -> Any:
+        """The action that `env.step` takes, for an observation that the environment returned.
+
+        A vector environment's batch gives a batch. `mask` is an action mask, such as
+        `info["action_mask"]`. A policy with memory needs `reset` as each episode starts.
+        """
+        assert self._spaces, "only load_policy finds them"
+        spaces = self._spaces()
+        observations, allowed, is_batch = spaces.read(observation, mask)
+        if self._memory is not None and len(self._memory) != len(allowed):
+            self._memory = None
+        actions, self._memory = self.act(observations, allowed, self._memory)
+        return spaces.action(actions, is_batch)
+
+    def reset(self, ended: ArrayLike | None = None) -> None:
+        """Make `predict` forget the episode. In a batch, `ended` is true where one has ended."""
+        if ended is None or self._memory is None:
+            self._memory = None
+        else:
+            flags = _table("ended", np.ravel(ended), np.zeros(len(self._memory), np.bool_))
+            self._memory = self._memory * ~flags[:, None]
 
     def act(
         self,
@@ -76,6 +106,7 @@ class Policy:
         return network(arrays, masks, remembered)
 
 
+@naming_arguments
 def load_policy(
     path: str | os.PathLike[str],
     behavior: str | None = None,
@@ -83,12 +114,14 @@ def load_policy(
     deterministic: bool = False,
     seed: int | None = None,
     encoder: str | None = None,
+    env: Any = None,
 ) -> Policy:
     """The policy in a run folder, a checkpoint or an ONNX file.
 
     `behavior` chooses among those of a run. A `deterministic` policy takes its likeliest actions.
     Any other draws them as in training, and a `seed` makes the draws repeatable.
     `encoder` is the MODULE:NAME of a checkpoint's own encoder, which is never imported unasked.
+    `env` tells `predict` the spaces, where the run does not: an environment, a factory or a name.
     """
     source = Path(path).expanduser()
     models = find_models(source)
@@ -103,7 +136,34 @@ def load_policy(
             + ". Choose one with `behavior`."
         )
     encoders = [] if encoder is None else [encoder]
-    return Policy(load_model(file, deterministic, np.random.default_rng(seed), encoders))
+    network = load_model(file, deterministic, np.random.default_rng(seed), encoders)
+    name = behavior or next(name for name in models if models[name] == file)
+    spaces = cache(partial(_find_spaces, network, file, name, env))
+    if env is not None:
+        spaces()  # so that a wrong one is refused now
+    return Policy(network, spaces)
+
+
+def _find_spaces(network: SavedModel, file: Path, behavior: str, env: Any) -> "Spaces":
+    from tiltyard.envs.gym.behaviors import GymBehavior
+    from tiltyard.evaluation.spaces import GymSpaces, Spaces, spaces_in, spaces_of_run
+
+    pairs = spaces_of_run(run_around(file)) if env is None else spaces_in(env)
+    if pairs is None:
+        return Spaces(behavior, network.shapes, network.actions)
+    if len(pairs) != 1 and behavior not in pairs:
+        raise GameError(
+            f"The environment has the behaviours {list(pairs)}, and not {behavior!r}. Choose one "
+            "with `behavior`."
+        )
+    found = GymBehavior(behavior, *pairs.get(behavior, next(iter(pairs.values()))))
+    shapes = [sensor.shape for sensor in found.spec.observations]
+    if not network.takes(shapes) or network.actions != found.spec.actions:
+        raise GameError(
+            f"{file} does not fit an environment that observes {found.spaces[0]} and acts in "
+            f"{found.spaces[1]}. Give `env` the one that it was trained in, with the same wrappers."
+        )
+    return GymSpaces(found)
 
 
 def load_model(

@@ -1,7 +1,7 @@
 """`env_settings` and `engine_settings`: which game is played, and how it is run."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_validator
@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_val
 from tiltyard.settings.section import Choice, Float, Int, Section, Text
 
 SCENE_PREFIX = "scene:"
-GYM_PREFIXES = ("gym:", "pettingzoo:", "python:")
+OBJECT_PREFIX = "object:"  # how a run's config names an environment that was given from Python
+GYM_PREFIXES = ("gym:", "pettingzoo:", "python:", OBJECT_PREFIX)
 FOR_WATCHING = {
     "width": 1280,
     "height": 720,
@@ -85,6 +86,12 @@ class EnvSettings(Section):
     image_order: ImageOrder = Field(
         default=ImageOrder.AUTO, description="The layout of uncompressed images: auto, chw or hwc."
     )
+
+    @field_validator("env_path", mode="wrap")
+    @classmethod
+    def _keeps_an_object(cls, path: Any, as_plain_text: Callable[[Any], Any]) -> Any:
+        is_object = isinstance(path, str) and path.startswith(OBJECT_PREFIX)
+        return path if is_object else as_plain_text(path)
 
     @field_validator("num_collectors", mode="before")
     @classmethod

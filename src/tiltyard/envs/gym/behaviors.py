@@ -23,16 +23,16 @@ class GymBehavior:
         self.key = BehaviorKey(name)
         self.spaces = observation_space, action_space
         self.action_codec = ActionCodec(name, action_space)
-        self._observes_mask = (
+        self.observes_mask = (
             isinstance(observation_space, spaces.Dict)
             and MASK in observation_space.spaces
             and bool(self.action_codec.spec.branches)
         )
         parts = list(leaves(observation_space, f"observation space of {name!r}"))
-        if self._observes_mask:
+        if self.observes_mask:
             parts = [leaf for leaf in parts if leaf.path[0] != MASK] or parts
-        self._sensors = [sensor_for(name, leaf) for leaf in parts if 0 not in leaf.space.shape]
-        self.spec = BehaviorSpec(tuple(each.spec for each in self._sensors), self.action_codec.spec)
+        self.sensors = [sensor_for(name, leaf) for leaf in parts if 0 not in leaf.space.shape]
+        self.spec = BehaviorSpec(tuple(each.spec for each in self.sensors), self.action_codec.spec)
         self._endings: list[_Record] = []
         self._interrupted: list[bool] = []
         self._decisions: list[_Record] = []
@@ -41,7 +41,7 @@ class GymBehavior:
 
     def ask(self, agent: int, observation: Any, reward: Any, mask: Any, group: int = 0) -> None:
         """The observation must stay as it is until `take_step`."""
-        if self._observes_mask:
+        if self.observes_mask:
             mask = observation[MASK]
         if mask is not None:
             self._masks[len(self._decisions)] = mask
@@ -63,7 +63,7 @@ class GymBehavior:
             self.spec,
             endings,
             np.array(agents, np.int32),
-            tuple([sensor.read(observations) for sensor in self._sensors]),
+            tuple([sensor.read(observations) for sensor in self.sensors]),
             np.array(rewards, np.float32),
             np.array(self._interrupted, np.bool_),
             self.action_codec.allowed(len(self._decisions), self._masks),

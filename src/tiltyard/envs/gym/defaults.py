@@ -41,7 +41,7 @@ def with_defaults(written: dict[str, Any], env: EnvSettings, may_import: bool) -
         return written
     if entries and all(keys.keys() >= BehaviorSettings.model_fields.keys() for keys in entries):
         return written  # as a run saved it, so even a signal that it lacks is meant
-    _, module, _ = read_name(str(env.env_path))
+    _, module, _ = read_name(env.env_path or "")
     tuned, copies = _tuned_for(env) if may_import or not module else (_for_any_game(), _AGENTS)
     written = merge({"env_settings": {"num_envs": copies}}, written)
     if listed and defaults is None:  # a misspelt name must stay an error

@@ -16,8 +16,10 @@ from typing import Any
 
 import gymnasium
 
+from tiltyard.envs.gym.objects import EnvObject
 from tiltyard.errors import GameError, SettingsError, TiltyardError
 from tiltyard.plugins import import_users_module
+from tiltyard.settings.game import OBJECT_PREFIX
 from tiltyard.settings.validation import closest
 
 _OURS = Path(__file__).parent
@@ -46,6 +48,13 @@ def make_environment(name: str, words: Sequence[str], render: bool = False) -> A
 def read_name(name: str) -> tuple[str, str, str]:
     """The kind, the module, and the id or factory. What is not given is empty."""
     kind, *parts = name.split(":")
+    if name.startswith(OBJECT_PREFIX):
+        if not isinstance(name, EnvObject):
+            raise SettingsError(
+                f"{name} was given from Python as an object, which a run does not keep. Name the "
+                "environment with --env."
+            )
+        return kind, "", ""
     counts = {"gym": (1, 2), "pettingzoo": (1,), "python": (2,)}[kind]
     if len(parts) not in counts or not all(parts):
         raise SettingsError(f"Cannot read --env {name}. Write {_FORMS[kind]}.")
@@ -82,6 +91,8 @@ def _value(text: str) -> Any:
 
 
 def _factory(name: str) -> Callable[..., Any]:
+    if isinstance(name, EnvObject):
+        return name.make
     kind, module, entry = read_name(name)
     if kind == "gym":
         if module:
@@ -172,7 +183,7 @@ def _call(name: str, factory: Callable[..., Any], arguments: dict[str, Any]) -> 
         if "unexpected keyword argument" in problem or "() missing" in problem:
             raise SettingsError(
                 f"{name} cannot be made with the arguments {arguments}: {problem}. "
-                "Give those that it takes with --env-args key=value."
+                "Give those that it takes with --env-args, as key=value."
             ) from error
         raise
 

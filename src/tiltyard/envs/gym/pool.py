@@ -59,7 +59,7 @@ class GymPool:
         self._name = env.env_path
         self._seed = seed
         self._id = env_ids[0]
-        self._registry = BehaviorRegistry()
+        self.registry = BehaviorRegistry()
         self._parameters = EnvironmentParameters()
         self._parameter_names: dict[str, None] = {}
         self.set_parameters(parameters)
@@ -67,8 +67,14 @@ class GymPool:
         self._games: dict[int, GameCopy] = {}
         try:
             for env_id in env_ids:
-                self._envs.append(make_environment(self._name, env.env_args or (), render))
-                self._games[env_id] = self._game_of(self._envs[-1])
+                made = make_environment(self._name, env.env_args or (), render)
+                if any(made is earlier for earlier in self._envs):
+                    raise GameError(
+                        f"{self._name} returned the same environment twice, but each copy needs "
+                        "its own. Make a new one at each call."
+                    )
+                self._envs.append(made)
+                self._games[env_id] = self._game_of(made)
         except BaseException:
             self.close()
             raise
@@ -77,7 +83,7 @@ class GymPool:
 
     @property
     def specs(self) -> list[BehaviorSpec]:
-        return [behavior.spec for behavior in self._registry.behaviors.values()]
+        return [behavior.spec for behavior in self.registry.behaviors.values()]
 
     @property
     def agents(self) -> int:
@@ -107,7 +113,7 @@ class GymPool:
             raise
         except (Exception, SystemExit) as error:
             raise fault(self._name, "playing" if plays_on else "resetting", error) from error
-        behaviors = self._registry.behaviors
+        behaviors = self.registry.behaviors
         steps = {key: step for key, each in behaviors.items() if (step := each.take_step())}
         messages.append(EnvStep(self._id, steps, (), time.perf_counter() - started))
         return messages
@@ -115,7 +121,7 @@ class GymPool:
     def reply(self, env_id: int, actions: Mapping[BehaviorKey, Actions]) -> None:
         self._actions = {}
         for key, rows in actions.items():
-            self._actions.update(self._registry.behaviors[key].answers(rows))
+            self._actions.update(self.registry.behaviors[key].answers(rows))
 
     def set_parameters(self, parameters: Mapping[str, ParameterValue]) -> None:
         samplers = samplers_among(parameters, self._id)
@@ -153,7 +159,7 @@ class GymPool:
 
     def _game_of(self, env: Any) -> GameCopy:
         try:
-            return _kind_of(self._name, env)(env, self._registry, self._options)
+            return kind_of(self._name, env)(env, self.registry, self._options)
         except TiltyardError:
             raise
         except Exception as error:
@@ -175,7 +181,7 @@ class GymPool:
         } or None
 
     def _warn_of_open_bounds(self) -> None:
-        for key, behavior in self._registry.behaviors.items():
+        for key, behavior in self.registry.behaviors.items():
             if not behavior.action_codec.is_bounded:
                 logger.warning(
                     "%r has actions without bounds. They are kept within a range %g wide, around "
@@ -185,7 +191,7 @@ class GymPool:
                 )
 
 
-def _kind_of(name: str, env: Any) -> type[GymGame | VectorGame | ParallelGame | TurnGame]:
+def kind_of(name: str, env: Any) -> type[GymGame | VectorGame | ParallelGame | TurnGame]:
     if isinstance(env, gymnasium.Env):
         return GymGame
     if isinstance(env, gymnasium.vector.VectorEnv):
