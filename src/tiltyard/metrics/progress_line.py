@@ -26,7 +26,7 @@ class ProgressLine:
         self._read, self._waiting = read, waiting
         self._first: dict[str, StepTime] = {}
         self._due = 0.0
-        self._width = 0
+        self._shown = ""
 
     def update(self) -> None:
         if time.monotonic() >= self._due:
@@ -42,12 +42,14 @@ class ProgressLine:
             return
         parts = [self._in_words(name, progress) for name, progress in self._read().items()]
         line = for_terminal(" | ".join(parts) or self._waiting, stream)
+        if line == self._shown and not end:
+            return
         with suppress(OSError):  # a closed terminal is no reason to stop training
             if stream.isatty():  # a line that wraps cannot be overwritten
                 line = line[: shutil.get_terminal_size().columns - 1]
-            stream.write(f"\r{line:{self._width}}{end}")
+            stream.write(f"\r{line.ljust(len(self._shown))}{end}")
             stream.flush()
-        self._width = len(line)
+        self._shown = line
 
     def _in_words(self, name: str, progress: Progress) -> str:
         now, left = StepTime.now(progress.step), progress.max_steps - progress.step
