@@ -12,7 +12,8 @@ from tiltyard.errors import SettingsError
 
 def require_installed(module: str, package: str, asker: str) -> None:
     """For an optional library. `package` is what pip calls it, and `asker` is what needs it."""
-    if importlib.util.find_spec(module) is None:
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:  # a mere folder, such as the one that wandb logs to
         raise SettingsError(f"{asker} needs {module}. Install it: pip install {package}")
 
 

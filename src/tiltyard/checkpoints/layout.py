@@ -16,6 +16,7 @@ PROGRESS = Path(LOGS, "progress.json")
 LOG = Path(LOGS, "train.log")
 LOCK = Path(LOGS, "trainer.lock")
 OWNER = Path(LOGS, "trainer.pid")  # like the lock, it belongs to a process and not to a run
+TRACKERS = Path(LOGS, "trackers")
 REPLACED = Path(LOGS, "replaced_run")
 REPLACING = Path(LOGS, "replacing")
 EARLIER_CONFIGURATION = Path(LOGS, "configuration-earlier.yaml")
@@ -118,6 +119,7 @@ def record_files(run: Path) -> list[Path]:
     """The settings, statistics, status and log that go with the saved files."""
     files = [run / name for name in (CONFIGURATION, STATUS, TIMERS, PROGRESS, LOG)]
     files += (run / LOGS).glob(f"{EARLIER_CONFIGURATION.stem}*.yaml")
+    files += (run / TRACKERS).glob("*.json")
     for behavior in behavior_dirs(run):
         for directory in (behavior, behavior / INFERENCE):
             files += [directory / STATS, *event_files(directory)]

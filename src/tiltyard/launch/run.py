@@ -18,6 +18,7 @@ from tiltyard.launch.pools import PoolPlan
 from tiltyard.launch.signals import StopRequest
 from tiltyard.metrics.log_file import LogFile
 from tiltyard.metrics.timers import Timers
+from tiltyard.metrics.trackers.processes import Senders
 from tiltyard.metrics.writers import Summary, Writers
 from tiltyard.plugins import require_installed
 from tiltyard.runtime.progress import Tracker
@@ -48,10 +49,12 @@ class Session:
         hooks: Hooks,
         played: RunSettings | None,
         tracker: Tracker,
+        senders: Senders,
     ) -> None:
         """It takes over the launcher. `played` are the settings of the game before, if any."""
         self._played = played
         self._tracker = tracker
+        self._senders = senders
         self.restarts_learners = launcher.restarts_learners
         with ExitStack() as stack:
             stack.callback(launcher.close)
@@ -148,7 +151,9 @@ class Session:
             workers,
             is_in_another_game,
         )
-        self.coordinator = Coordinator(run, count, launcher.node, hooks.should_stop, self._tracker)
+        self.coordinator = Coordinator(
+            run, count, launcher.node, hooks.should_stop, self._tracker, self._senders.start
+        )
 
 
 def _game(settings: RunSettings) -> object:
@@ -208,6 +213,7 @@ class Training:
     ) -> None:
         self.settings = settings
         self._writers = Writers(settings.stats_writers)
+        self._senders = Senders(settings)
         self._hooks = replace(hooks, listeners=[self._writers.write, *hooks.listeners])
         self._folder = RunFolder(settings.checkpoint_settings, later_runs)
         self._log = log or LogFile()
@@ -230,7 +236,13 @@ class Training:
             launcher = _open_launcher(settings, is_restart=self._restarts > 0)
             with self._log:
                 self._session = Session(
-                    settings, self._folder, launcher, self._hooks, self._played, self._tracker
+                    settings,
+                    self._folder,
+                    launcher,
+                    self._hooks,
+                    self._played,
+                    self._tracker,
+                    self._senders,
                 )
             if not self._has_opened:
                 self._has_opened = True
@@ -296,6 +308,7 @@ class Training:
             self.end_session()
         finally:
             self._writers.close()
+            self._senders.close(self._hooks.should_stop)
 
     def _may_restart(self, session: Session) -> bool:
         is_spent = self._restarts == self.settings.env_settings.max_lifetime_restarts

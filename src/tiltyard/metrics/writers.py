@@ -8,7 +8,7 @@ import os
 import struct
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from tiltyard.errors import SettingsError
 from tiltyard.files import keep_unreadable, replacing
 from tiltyard.metrics import tags
 from tiltyard.metrics.statistics import BUCKET_EDGES, Tally
+from tiltyard.metrics.trackers import tensorboard_sync
 from tiltyard.plugins import load_plugin
+from tiltyard.settings.overrides import TRACKERS
 from tiltyard.specs import Array
 
 logger = logging.getLogger(__name__)
@@ -59,7 +61,8 @@ class EventFile:
 
         self._event = event_pb2.Event
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)  # files are read in name order
-        self._path = directory / f"{layout.EVENTS}{seconds}.{nanoseconds:09}.tiltyard"
+        host = tensorboard_sync.host_in_name()
+        self._path = directory / f"{layout.EVENTS}{seconds}.{host}{nanoseconds:09}.tiltyard"
         self._step = step
         self._resumed = resumed
         self._size = 0
@@ -89,6 +92,7 @@ class EventFile:
                     old.unlink()
         finally:
             self._append(b"")
+            tensorboard_sync.announce(self._path.parent)
 
     def write(self, step: int, tallies: Mapping[str, Tally]) -> None:
         values: list[dict[str, Any]] = []
@@ -110,26 +114,33 @@ class EventFile:
         self._size += len(records)
 
     def _cut_after_step(self, path: Path) -> None:
-        from google.protobuf.message import DecodeError
-
-        data, offset = path.read_bytes(), 0
-        while offset + _HEADER.size <= len(data):
-            start = offset + _HEADER.size
-            end = start + _HEADER.unpack_from(data, offset)[0]
-            if end + _FOOTER.size > len(data):
-                return  # what we cannot read is left as it is
-            try:
-                if self._event.FromString(data[start:end]).step > self._step:
-                    os.truncate(path, offset)
-                    return
-            except DecodeError:
+        offset = 0
+        for event, end in read_events(path.read_bytes()):  # what we cannot read is left as it is
+            if event.step > self._step:
+                os.truncate(path, offset)
                 return
-            offset = end + _FOOTER.size
+            offset = end
 
     def _record(self, **fields: Any) -> bytes:
         data: bytes = self._event(wall_time=time.time(), **fields).SerializeToString()
         header = _HEADER.pack(len(data), _checksum(len(data).to_bytes(8, "little")))
         return header + data + _FOOTER.pack(_checksum(data))
+
+
+def read_events(data: bytes) -> Iterator[tuple[Any, int]]:
+    """Each event with the offset of its end, up to the first that is torn or damaged."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto import event_pb2
+
+    offset = 0
+    while (start := offset + _HEADER.size) <= len(data):
+        end = start + _HEADER.unpack_from(data, offset)[0]
+        if (offset := end + _FOOTER.size) > len(data):
+            return
+        try:
+            yield event_pb2.Event.FromString(data[start:end]), offset
+        except DecodeError:
+            return
 
 
 def _histogram(tally: Tally, buckets: Array) -> dict[str, Any]:
@@ -266,7 +277,8 @@ class Writers:
     """Users' own writers of statistics. One that fails must not end the run."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._makers = {n: load_plugin(n, "tiltyard.stats_writers", "stats_writers") for n in names}
+        own = [name for name in names if name not in TRACKERS]
+        self._makers = {n: load_plugin(n, "tiltyard.stats_writers", "stats_writers") for n in own}
         self._writers: dict[str, Any] = {}
         self._have_failed: set[str] = set()
 

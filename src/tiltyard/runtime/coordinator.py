@@ -46,11 +46,13 @@ class Coordinator:
         node: str,
         should_stop: Callable[[], bool],
         tracker: Tracker,
+        on_begin: Callable[[], None],
     ) -> None:
         self._run = run
         self.settings = run.settings
         self._collectors = collectors
         self._is_signalled = should_stop
+        self._on_begin = on_begin
         self.trainers: dict[str, BehaviorTrainer] = {}
         self._teams: dict[str, set[int]] = {}
         self._states: dict[int, _CollectorState] = {}
@@ -222,6 +224,7 @@ class Coordinator:
             self.saving.write_configuration()
             if run.is_in_another_game:
                 self.saving.write_status()
+            self._on_begin()
         for key in new_behaviors:
             self._greet(key)
 
