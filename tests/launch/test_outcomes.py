@@ -134,13 +134,17 @@ def test_a_run_is_not_solved_by_episodes_of_an_earlier_lesson(results):
     assert results.checkpoint("Levels").step > 12000
 
 
-def test_the_first_summaries_after_a_resume_wait_for_the_long_episodes(results):
+def test_the_first_summaries_after_a_resume_wait_for_the_long_episodes(results, caplog):
     flags = {"num_envs": 20, "num_collectors": 1, "env_args": ["length=100", "short=4"]}
     results.train(config({"max_steps": 100}), LEVELS, **flags)
 
+    caplog.set_level(logging.INFO, "tiltyard")
     results.train(config({"max_steps": 4000}), LEVELS, resume=True, **flags)
 
     assert results.column("Environment/Cumulative Reward", "Levels")[0] > 0.3
+    before_a_reward = caplog.text.partition("Mean Reward")[0]
+    assert "The reward is shown once the longer episodes have ended too." in before_a_reward
+    assert "No episode was completed" not in before_a_reward
 
 
 @pytest.mark.parametrize(("env", "members"), [("Levels", 1), ("several", 3)])

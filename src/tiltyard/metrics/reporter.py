@@ -81,12 +81,16 @@ class Reporter:
             self._cleanup.callback(display.stop)
             display.start()
 
-    def summarize(self, name: str, step: int, statistics: Statistics, training: bool) -> None:
-        """Report `statistics` under `step`, and empty it."""
+    def summarize(
+        self, name: str, step: int, statistics: Statistics, training: bool, holds_back: bool = False
+    ) -> None:
+        """Report `statistics` under `step`, and empty it. `holds_back`: it omits ended episodes."""
         outputs = self._outputs[name]
         elapsed = time.perf_counter() - self._started
         tallies = {one_line(tag): tally for tag, tally in statistics.drain().items()}
-        logger.info("%s", _summary_line(one_line(name), step, elapsed, tallies, training))
+        logger.info(
+            "%s", _summary_line(one_line(name), step, elapsed, tallies, training, holds_back)
+        )
         self._log_speed(name, step)
         with self._surviving_disk_errors(outputs.directory):
             outputs.events.write(step, tallies)
@@ -144,13 +148,20 @@ class Reporter:
 
 
 def _summary_line(
-    name: str, step: int, elapsed: float, tallies: Mapping[str, Tally], training: bool
+    name: str,
+    step: int,
+    elapsed: float,
+    tallies: Mapping[str, Tally],
+    training: bool,
+    holds_back: bool,
 ) -> str:
     head = f"{name}. Step: {step}. Time Elapsed: {elapsed:.3f} s."
     state = "Training." if training else "Not Training."
     if ratio := tallies.get(tags.STEPS_PER_UPDATE):
         state += f" Steps per update: {ratio.mean:.1f}."
     reward = tallies.get(tags.CUMULATIVE_REWARD)
+    if reward is None and holds_back:
+        return f"{head} The reward is shown once the longer episodes have ended too. {state}"
     if reward is None:
         return f"{head} No episode was completed since last summary. {state}"
     group, elo = tallies.get(tags.GROUP_CUMULATIVE_REWARD), tallies.get(tags.ELO)

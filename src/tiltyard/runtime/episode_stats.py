@@ -150,6 +150,9 @@ class EpisodeStats:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(tags.lesson_number(parameter), lesson, Aggregation.MOST_RECENT)
         self._reporter.show_progress(self._name, self.step, self.returns.mean_reward)
-        self._reporter.summarize(self._name, self.next_summary, self.statistics, training)
+        holds_back = self._summaries_wait and self.returns.mean_reward is not None
+        self._reporter.summarize(
+            self._name, self.next_summary, self.statistics, training, holds_back
+        )
         self.summaries += 1
         self.next_summary = next_multiple(self.step, self._settings.summary_freq)
