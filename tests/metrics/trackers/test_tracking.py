@@ -91,7 +91,7 @@ def senders_left():
     return [each for each in commands if "trackers.sender" in each or "wandb-core" in each]
 
 
-@pytest.mark.parametrize("service", ["mlflow", pytest.param("wandb", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("service", ["wandb", pytest.param("mlflow", marks=pytest.mark.slow)])
 @confined
 def test_a_run_and_its_resume_are_one_run_with_config_curve_and_model(
     results, tmp_path, caplog, service
