@@ -103,16 +103,20 @@ def top_models(run: Path) -> list[Path]:
 
 def saved_files(run: Path) -> list[Path]:
     """What training has saved in a run folder, by us or by mlagents-learn."""
-    files = []
-    for directory in behavior_dirs(run):
-        files += [
+    return [path for directory in behavior_dirs(run) for path in files_of_behavior(directory)]
+
+
+def files_of_behavior(directory: Path) -> list[Path]:
+    """Its models, checkpoints and replay buffer, in its folder and beside it."""
+    return _files(
+        [
             *_numbered_files(directory, ".onnx"),
             final_model(directory),
             *(best_model(directory, suffix) for suffix in (".onnx", ".pt")),
             *(directory / name for name in (BEST, REPLAY)),
             *checkpoint_files(directory),
         ]
-    return _files(files)
+    )
 
 
 def record_files(run: Path) -> list[Path]:

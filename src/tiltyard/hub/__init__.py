@@ -1,0 +1,1 @@
+"""Sharing runs through the Hugging Face Hub."""

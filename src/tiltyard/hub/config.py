@@ -1,0 +1,91 @@
+"""The part of a config that may go from one person's machine to another's.
+
+One filter serves both ways, since what tells of the sender's machine is also what would act on the
+receiver's. It lists what stays, so that a section that is added later stays behind.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from tiltyard.envs.scenes import SCENES
+from tiltyard.settings.game import EnvSettings
+from tiltyard.settings.run import RunSettings
+from tiltyard.settings.section import KeyPath, dotted
+
+INPUTS = "inputs"  # the folder of the demonstrations and other files that a config names
+
+_TASK_SECTIONS = ("default_settings", "behaviors", "environment_parameters")
+_OF_ANY_GAME = {"seed", "num_areas", "image_order", "timeout_wait"}
+_OF_A_KNOWN_GAME = {"env_path", "env_args", "num_envs"}
+_GYM_ID = re.compile(r"gym:([\w-]+/)?[\w.-]+")  # a second colon would name a module
+_PLAIN_ARGUMENT = re.compile(r"\w+=([+-]?\d+\.?\d*(e[+-]?\d+)?|true|false)", re.IGNORECASE)
+
+
+@dataclass
+class SharedConfig:
+    data: dict[str, Any] = field(default_factory=dict)
+    left_out: dict[str, object] = field(default_factory=dict)  # by the key's dotted place
+    # The paths as they were written, and their names under INPUTS.
+    demonstrations: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def game(self) -> list[str]:
+        """The flags that name it, or none if that is left to the user."""
+        env = self.data["env_settings"]
+        flags = ["--env", env["env_path"]] if env.get("env_path") else []
+        return flags + (["--env-args", *env["env_args"]] if env.get("env_args") else [])
+
+
+def shared_config(
+    settings: RunSettings, run: PurePath, keeps_encoder: Callable[[str], bool]
+) -> SharedConfig:
+    """Every path that stays leads into the folder `run`."""
+    shared, written = SharedConfig(), settings.as_dict()
+
+    def relocated(path: str, names: dict[str, str], kind: str) -> str:
+        name = names.setdefault(path, f"{kind}-{len(names) + 1}")
+        return (run / INPUTS / name).as_posix()
+
+    shared.data = {section: written[section] for section in _TASK_SECTIONS}
+    for place, keys, key in _texts(shared.data, ()):
+        if key == "demo_path":
+            keys[key] = relocated(keys[key], shared.demonstrations, "demos")
+        elif key == "file":
+            keys[key] = relocated(keys[key], shared.files, "file")
+        elif key == "init_path" or (key == "encoder" and not keeps_encoder(keys[key])):
+            shared.left_out[dotted(place)], keys[key] = keys[key], None
+
+    changed = settings.replace(default_settings=None).changed_from(None)
+    env = changed.get("env_settings", {})
+    kept = _OF_ANY_GAME | (_OF_A_KNOWN_GAME if _is_known(settings.env_settings) else set())
+    shared.data["env_settings"] = {key: env.pop(key) for key in sorted(kept & env.keys())}
+    shared.data["engine_settings"] = settings.engine_settings.model_dump(exclude={"play"})
+    for section in changed.keys() - {*_TASK_SECTIONS, "engine_settings", "checkpoint_settings"}:
+        if isinstance(value := changed[section], dict):
+            shared.left_out |= {dotted((section, key)): value[key] for key in value}
+        else:
+            shared.left_out[section] = value
+    return shared
+
+
+def _is_known(env: EnvSettings) -> bool:
+    """Whether it is a built-in scene or an id of Gymnasium's, with no text among its arguments."""
+    is_named = env.scene in SCENES or _GYM_ID.fullmatch(env.env_path or "")
+    return bool(is_named) and all(map(_PLAIN_ARGUMENT.fullmatch, env.env_args or ()))
+
+
+def _texts(data: Any, place: KeyPath) -> Iterator[tuple[KeyPath, dict[str, Any], str]]:
+    """The place, the mapping and the key of each value that is text."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from _texts(item, (*place, index))
+    elif isinstance(data, dict):
+        for key, value in data.items():
+            if isinstance(value, str):
+                yield (*place, key), data, key
+            else:
+                yield from _texts(value, (*place, key))
