@@ -39,6 +39,14 @@ def test_any_other_game_is_left_to_the_user(game):
     assert game_of(*game) == []
 
 
+def test_a_config_of_mlagents_gains_no_key_that_it_would_refuse():
+    ball = {"trainer_type": "ppo", "hyperparameters": {"beta": 0.1}, "network_settings": {}}
+
+    shared = shared_config(load_settings({"behaviors": {"Ball": ball}}, {}), PurePath(), bool)
+
+    assert shared.data["behaviors"] == {"Ball": ball}
+
+
 def text_keys(annotation, key=None):
     if annotation is str:
         yield key

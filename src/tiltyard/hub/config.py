@@ -17,7 +17,7 @@ from tiltyard.settings.section import KeyPath, dotted
 
 INPUTS = "inputs"  # the folder of the demonstrations and other files that a config names
 
-_TASK_SECTIONS = ("default_settings", "behaviors", "environment_parameters")
+_SHARED_SECTIONS = ("default_settings", "behaviors", "environment_parameters", "engine_settings")
 _OF_ANY_GAME = {"seed", "num_areas", "image_order", "timeout_wait"}
 _OF_A_KNOWN_GAME = {"env_path", "env_args", "num_envs"}
 _GYM_ID = re.compile(r"gym:([\w-]+/)?[\w.-]+")  # a second colon would name a module
@@ -44,13 +44,12 @@ def shared_config(
     settings: RunSettings, run: PurePath, keeps_encoder: Callable[[str], bool]
 ) -> SharedConfig:
     """Every path that stays leads into the folder `run`."""
-    shared, written = SharedConfig(), settings.as_dict()
+    shared = SharedConfig(_as_written(settings))
 
     def relocated(path: str, names: dict[str, str], kind: str) -> str:
         name = names.setdefault(path, f"{kind}-{len(names) + 1}")
         return (run / INPUTS / name).as_posix()
 
-    shared.data = {section: written[section] for section in _TASK_SECTIONS}
     for place, keys, key in _texts(shared.data, ()):
         if key == "demo_path":
             keys[key] = relocated(keys[key], shared.demonstrations, "demos")
@@ -63,13 +62,23 @@ def shared_config(
     env = changed.get("env_settings", {})
     kept = _OF_ANY_GAME | (_OF_A_KNOWN_GAME if _is_known(settings.env_settings) else set())
     shared.data["env_settings"] = {key: env.pop(key) for key in sorted(kept & env.keys())}
-    shared.data["engine_settings"] = settings.engine_settings.model_dump(exclude={"play"})
-    for section in changed.keys() - {*_TASK_SECTIONS, "engine_settings", "checkpoint_settings"}:
+    for section in changed.keys() - {*_SHARED_SECTIONS, "checkpoint_settings"}:
         if isinstance(value := changed[section], dict):
             shared.left_out |= {dotted((section, key)): value[key] for key in value}
         else:
             shared.left_out[section] = value
     return shared
+
+
+def _as_written(settings: RunSettings) -> dict[str, Any]:
+    """With none of our own keys added, which mlagents-learn would refuse in a run of its own."""
+    if settings.default_settings:  # a behaviour would inherit any key that it lacks
+        written = settings.as_dict()
+    else:
+        written = settings.model_dump(mode="json", exclude_unset=True)
+    for name, behavior in settings.behaviors.items():
+        written["behaviors"][name]["trainer_type"] = behavior.trainer_type
+    return {section: written[section] for section in _SHARED_SECTIONS if written.get(section)}
 
 
 def _is_known(env: EnvSettings) -> bool:
