@@ -37,6 +37,7 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_DISABLE_XET": True,  # it has its own network code, which the guard cannot see
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 60,
             "HF_HUB_CACHE": str(tmp_path / "client" / "cache"),
             "HF_TOKEN_PATH": str(tmp_path / "client" / "token"),
             "HF_STORED_TOKENS_PATH": str(tmp_path / "client" / "tokens"),

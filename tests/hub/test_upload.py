@@ -178,6 +178,16 @@ def test_a_killed_run_sends_its_newest_whole_checkpoint_and_warns(tiltyard, hub,
     assert "Ball-607.onnx cannot be read" in printed
 
 
+def test_a_final_model_from_before_the_last_save_gets_a_warning(tiltyard, run):
+    next(run.glob("Ball/events.*")).unlink()
+    assert "Warning" not in tiltyard(*PUSH, "--dry-run")
+    status = json.loads((run / "run_logs/training_status.json").read_text())
+    status["Ball"]["final_checkpoint"]["steps"] = 607
+    (run / "run_logs/training_status.json").write_text(json.dumps(status))
+
+    assert "Ball.onnx is older than the checkpoint" in tiltyard(*PUSH, "--dry-run")
+
+
 def test_inputs_are_sent_only_when_asked_for(tiltyard, hub, run, tmp_path):
     (tmp_path / "Expert.demo").write_bytes(b"moves")
     (tmp_path / "arena.yaml").write_bytes(b"walls")
