@@ -182,7 +182,8 @@ class RunSettings(Section):
     torch_settings: TorchSettings = TorchSettings()
     distributed_settings: DistributedSettings = DistributedSettings()
     stats_writers: tuple[Text, ...] = Field(
-        default=(), description="Your own writers of statistics, as MODULE:NAME or entry points."
+        default=(),
+        description="wandb, mlflow, or your own writers, as MODULE:NAME or entry points.",
     )
     debug: bool = Field(default=False, description="Log more, and show tracebacks.")
 
