@@ -13,6 +13,7 @@ from tiltyard.settings.behavior import BehaviorSettings
 from tiltyard.settings.game import EngineSettings, EnvSettings
 from tiltyard.settings.parameters import ParameterSettings, Sampler
 from tiltyard.settings.section import Choice, Int, Section, Text, composed, dotted, local_path
+from tiltyard.settings.tune import SearchRange
 
 CONFIGURATION = "configuration.yaml"  # in a run folder
 # They say what one command is to do, so no saved config may repeat them.
@@ -184,6 +185,11 @@ class RunSettings(Section):
     stats_writers: tuple[Text, ...] = Field(
         default=(),
         description="wandb, mlflow, or your own writers, as MODULE:NAME or entry points.",
+    )
+    tune: dict[str, SearchRange] | None = Field(
+        default=None,
+        exclude=True,  # a run makes no use of it, so it does not save it
+        description="For `tiltyard tune`: the settings to search, each named as --set names it.",
     )
     debug: bool = Field(default=False, description="Log more, and show tracebacks.")
 

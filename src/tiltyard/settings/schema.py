@@ -16,6 +16,7 @@ from tiltyard.settings.validation import (
     IGNORE_UNKNOWN_KEYS,
     LESSON,
     PARAMETER,
+    RANGE,
     SECTIONS,
     TOP,
 )
@@ -31,6 +32,7 @@ _CHILDREN = {
     "behaviors": BEHAVIOR,
     "environment_parameters": PARAMETER,
     "curriculum": LESSON,
+    "tune": RANGE,
 }
 BOUNDS = {
     "gt": ("exclusiveMinimum", "above"),
@@ -50,6 +52,7 @@ def schema() -> Schema:
     behavior["properties"]["framework"] = {"description": "Obsolete."}
     behavior["allOf"] = _keys_by_kind("trainer_type", "hyperparameters")
     sections[TOP]["properties"] |= {key: {"description": "From 0.17."} for key in OLD_SECTIONS}
+    sections[RANGE]["type"] = ["object", "array"]
     sections[LESSON]["required"] = ["name", "value"]
     sections["completion_criteria"]["required"] = ["behavior"]
     sections["completion_criteria"]["properties"]["threshold"]["pattern"] += "|^-?inf$"

@@ -40,11 +40,13 @@ from tiltyard.settings.run import (
     TorchSettings,
 )
 from tiltyard.settings.section import KeyPath, Section, shown
+from tiltyard.settings.tune import SearchRange
 
 TOP = "the top level"
 BEHAVIOR = "a behaviour"
 PARAMETER = "an environment parameter"
 LESSON = "a lesson"
+RANGE = "a search range"
 
 HYPERPARAMETERS = {name: trainer.settings for name, trainer in TRAINERS.items()}
 
@@ -72,6 +74,7 @@ SECTIONS: dict[str, tuple[type[Section], ...]] = {
     "completion_criteria": (CompletionCriteria,),
     "value": (WrittenSampler, RawFile),
     "sampler_parameters": tuple(SAMPLERS.values()),
+    RANGE: (SearchRange,),
 }
 
 KEYS = {
@@ -134,6 +137,8 @@ def section_at(path: KeyPath) -> str | None:
             return BEHAVIOR
         case ("environment_parameters", _):
             return PARAMETER
+        case ("tune", _):
+            return RANGE
         case (*_, "curriculum", int()):
             return LESSON
         case (*_, str(name)) if name in KEYS:
