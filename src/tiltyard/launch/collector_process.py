@@ -145,9 +145,7 @@ class _Forwarder(logging.handlers.QueueHandler):
 
 def run_collector(index: int, plan: PoolPlan, pipe: Pipe) -> None:
     """Play until the trainer sends None, or is gone."""
-    # The keyboard's signals reach every process of a console. The trainer saves, then ends us.
-    for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
-        signal.signal(number, signal.SIG_IGN)
+    ignore_the_keyboard()
     end_with_parent()
     with closing(Channel(pipe)) as channel:
         logger = logging.getLogger("tiltyard")
@@ -186,13 +184,19 @@ def _serve(index: int, pool: EnvPool, plan: PoolPlan, channel: Channel) -> None:
                 collector.play(_PATIENCE)
 
 
-def end_with_parent() -> None:
+def ignore_the_keyboard() -> None:
+    """Its signals reach every process of a console. The parent saves, and then ends this one."""
+    for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def end_with_parent(grace: float = _GRACE) -> None:
     """The last resort, for a process that is stuck when its trainer is killed."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
-            time.sleep(_GRACE)
+            time.sleep(grace)
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,6 +1,6 @@
 """Which environments a collector gets, and starting them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,8 @@ _CORES_PER_COLLECTOR = 4  # its players need most of them
 _SCENE_STEP_WORTH_A_PROCESS = 1e-3  # seconds
 _GYM_STEP_WORTH_A_PROCESS = 2e-4  # such a copy usually has one agent, a scene a dozen
 
+PoolFactory = Callable[[Mapping[str, ParameterValue]], EnvPool]  # from the first parameters
+
 
 @dataclass(frozen=True)
 class PoolPlan:
@@ -29,8 +31,11 @@ class PoolPlan:
     has_stepped: bool = False  # in this run, so the game is known to work
     side_channels: ChannelFactory | None = None
     measures_game: bool = False  # for trainer_type auto
+    shared_game: PoolFactory | None = None  # of a game that runs already, for a lone collector
 
     def open(self) -> EnvPool:
+        if self.shared_game:
+            return self.shared_game(self.parameters)
         return open_pool(
             self.env,
             self.engine,

@@ -55,14 +55,7 @@ class RayLauncher:
 
     def __init__(self, settings: RunSettings, address: str, is_restart: bool) -> None:
         env, computing = settings.env_settings, settings.torch_settings
-        if env.env_path is None or env.attach:
-            raise SettingsError(
-                "Ray starts the players on its nodes, so it needs --env and takes no --attach. "
-                "To train in the Editor, leave out --ray-address."
-            )
-        self._build = (
-            str(local_path(env.env_path).expanduser().absolute()) if env.is_unity else None
-        )
+        self._build = build_for_nodes(env)
         self._patience = env.timeout_wait
         connect(address)
         try:
@@ -143,6 +136,16 @@ class RayLauncher:
         self._collector_room = reserve(
             [{"CPU": 1.0}] * self.collectors, "the collectors", self._patience
         )
+
+
+def build_for_nodes(env: EnvSettings) -> str | None:
+    """The build's whole path, or None for a game that is not Unity's."""
+    if env.env_path is None or env.attach:
+        raise SettingsError(
+            "Ray starts the players on its nodes, so it needs --env and takes no --attach. "
+            "To train in the Editor, leave out --ray-address."
+        )
+    return str(local_path(env.env_path).expanduser().absolute()) if env.is_unity else None
 
 
 def _raise_own_failure(tasks: list[Any]) -> None:

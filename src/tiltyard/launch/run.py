@@ -14,7 +14,7 @@ from tiltyard.curriculum import Curriculum
 from tiltyard.errors import LearnerLostError, SettingsError
 from tiltyard.launch.launcher import Launcher, launched_rank
 from tiltyard.launch.local import LocalLauncher
-from tiltyard.launch.pools import PoolPlan
+from tiltyard.launch.pools import PoolFactory, PoolPlan
 from tiltyard.launch.signals import StopRequest
 from tiltyard.metrics.log_file import LogFile
 from tiltyard.metrics.timers import Timers
@@ -38,6 +38,7 @@ class Hooks:
     should_stop: Callable[[], bool]
     listeners: Sequence[Callable[[Summary], object]] = ()
     side_channels: ChannelFactory | None = None
+    shared_game: PoolFactory | None = None
 
 
 class Session:
@@ -115,6 +116,7 @@ class Session:
             logging.getLogger("tiltyard").getEffectiveLevel(),
             side_channels=hooks.side_channels,
             measures_game=any(each.is_auto for each in settings.behaviors_by_place.values()),
+            shared_game=hooks.shared_game,
         )
         count = launcher.collectors
         plans = [replace(plan, env_ids=plan.env_ids[index::count]) for index in range(count)]
