@@ -56,11 +56,11 @@ class Results:
         run_training(load_settings(source, {"env_path": env, **flags} if env else flags))
 
     @contextlib.contextmanager
-    def command(self, source, *flags, on=None):
+    def command(self, source, *flags, on=None, command="train"):
         """`tiltyard train` in a process, perhaps `on` a machine of a cluster."""
         (self.directory / "config.yaml").write_text(yaml.safe_dump(source))
         place = ["--results-dir", self.directory, "--run-id", "run"]
-        words = ["-m", "tiltyard", "train", self.directory / "config.yaml", *place, *flags]
+        words = ["-m", "tiltyard", command, self.directory / "config.yaml", *place, *flags]
         prefix = on.prefix if on else ()
         with (
             (self.directory / "output.txt").open("w") as output,

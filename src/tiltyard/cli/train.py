@@ -19,6 +19,7 @@ from tiltyard.settings.parameters import read_files
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path, printable
 from tiltyard.settings.support import require_supported, too_few_steps
+from tiltyard.tuning.space import check_section
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ def check(words: Sequence[str]) -> None:
     if (scene := settings.env_settings.scene) not in (None, *SCENES):
         raise SettingsError(f"There is no scene {scene!r}. Choose one of: {', '.join(SCENES)}.")
     settings.checkpoint_settings.require_usable_run_id()
+    check_section(settings)
     if not settings.checkpoint_settings.inference and (lacks := [*too_few_steps(settings)]):
         raise SettingsError("\n".join(lacks))
     require_networks_fit(settings)

@@ -26,7 +26,8 @@ _SPEED_SECONDS = 30  # long enough to span the pauses for updates
 class Display:
     """Draws a board from its own thread. Whatever is printed meanwhile appears above it."""
 
-    def __init__(self, board: ProgressBoard) -> None:
+    def __init__(self, board: ProgressBoard, heading: str = "Behaviour") -> None:
+        self._heading = heading
         self._board = board
         self._marks: dict[str, deque[StepTime]] = defaultdict(
             lambda: deque(maxlen=_FRAMES_PER_SECOND * _SPEED_SECONDS)
@@ -55,7 +56,7 @@ class Display:
     def _frame(self) -> RenderableType:
         table = Table(box=None, pad_edge=False, header_style="dim")
         # Cropped, because legacy code pages have no ellipsis.
-        table.add_column("Behaviour", no_wrap=True, overflow="crop", max_width=24)
+        table.add_column(self._heading, no_wrap=True, overflow="crop", max_width=24)
         table.add_column("", max_width=30, overflow="crop")
         for heading in ("Done", "Step", "Left", "Steps/s", "Reward"):
             table.add_column(heading, justify="right", no_wrap=True, overflow="crop")

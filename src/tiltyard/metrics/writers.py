@@ -261,10 +261,14 @@ def _rows_in(text: str) -> list[dict[str, str]]:
 
 
 def _heading(tag: str) -> str:
+    return as_text_cell(f"'{tag}" if tag in (*_FIRST_COLUMNS, "") else tag)
+
+
+def as_text_cell(text: str) -> str:
     """A spreadsheet takes a cell that starts with an apostrophe as text."""
-    if tag.lstrip().startswith(_FORMULA_STARTS) or tag in (*_FIRST_COLUMNS, ""):
-        tag = f"'{tag}"
-    return tag.replace(";", ",")  # in many countries Excel would start a new cell there
+    if text.lstrip().startswith(_FORMULA_STARTS):
+        text = f"'{text}"
+    return text.replace(";", ",")  # in many countries Excel would start a new cell there
 
 
 def _encode(columns: list[str], rows: Iterable[_Row]) -> bytes:

@@ -78,6 +78,10 @@ class Coordinator:
         return self._should_stop() or (bool(finished) and all(finished))
 
     @property
+    def lessons(self) -> dict[str, int]:
+        return self._run.curriculum.lessons
+
+    @property
     def update_is_due(self) -> bool:
         return any(trainer.update_is_due for trainer in self.trainers.values())
 
