@@ -1,6 +1,7 @@
 """`train`, `Trainer`, which is the same in pieces, and what they take and return."""
 
 import logging
+import multiprocessing
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -147,6 +148,12 @@ class Trainer:
         Each callback gets every `Summary`, and ends the present `learn` by returning False.
         `side_channels` makes one player's own channels from its number.
         """
+        # Set while a new process imports the script, which must not start the run once more.
+        if getattr(multiprocessing.current_process(), "_inheriting", False):
+            raise SystemExit(
+                "Error: this run needs further processes, and each imports your script. Put the "
+                'code that trains under `if __name__ == "__main__":`.'
+            )
         settings = load_settings(config, **flags)
         require_supported(settings)
         if settings.checkpoint_settings.num_runs > 1:

@@ -1,6 +1,7 @@
 """Environments as objects, progress, `evaluate` and `predict`."""
 
 import pickle
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -24,7 +25,7 @@ PUSH = BehaviorSpec((ObservationSpec("observation", (3,)),), ActionSpec(continuo
 
 @pytest.fixture
 def place(tmp_path):
-    return {"results_dir": tmp_path, "run_id": "run", "seed": 1, "num_envs": 2}
+    return {"results_dir": tmp_path, "run_id": "run", "seed": 1, "num_envs": 2, "num_collectors": 1}
 
 
 def run_of(folder, env_path, actor):
@@ -53,6 +54,17 @@ def test_a_local_function_and_its_arguments_reach_another_process(place):
     result = tiltyard.train(threaded, env=lambda n: Local(n), env_args={"n": 4}, **place)
 
     assert result.mean_rewards == {"Local": 1 + 2 + 3 + 4}
+
+
+@pytest.mark.slow
+def test_a_script_that_other_processes_would_run_again_is_told_of_the_guard(tmp_path):
+    call = "train(env='scene:ball', trainer='appo', max_lifetime_restarts=0)"
+    (tmp_path / "script.py").write_text(f"from tiltyard import train; {call}")
+
+    ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
+
+    assert ended.returncode == 1
+    assert b'under `if __name__ == "__main__":`' in ended.stderr
 
 
 def test_a_run_resumes_only_if_its_object_is_given_again(place):

@@ -1,7 +1,9 @@
 import ast
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
+import grimp
 import pytest
 
 import tiltyard
@@ -18,6 +20,8 @@ from tiltyard.settings.arguments import in_python
         ("Use --backend auto, or --cpu.", "Use `backend='auto'`, or `cpu=True`."),
         ("Try --env BUILD --num-envs 4.", "Try `env='BUILD'` `num_envs=4`."),
         ("Write --env gym:MODULE:A-v1.", "Write `env='gym:MODULE:A-v1'`."),
+        ("Add --encoder MODULE:NAME.", "Add `encoder='MODULE:NAME'`."),
+        ("Add --encoder a.b:make.", "Add `encoder='a.b:make'`."),
         ("Give --listen an address (--xvfb).", "Give `listen` an address (`xvfb=True`)."),
         ("It failed. Add --debug for the traceback.", "It failed."),
         ("Mend its code; --debug shows where.", "Mend its code."),
@@ -40,14 +44,14 @@ def test_commands_and_the_users_own_words_stay(message):
     assert in_python(message) == message
 
 
-def test_no_error_beneath_the_commands_names_a_flag_that_python_lacks():
-    root, raised = Path(tiltyard.__file__).parent, []
-    of_commands = ("cli", "bench", "tuning", "hub", "assignments.py")
-    for file in root.rglob("*.py"):
-        if set(file.relative_to(root).parts).isdisjoint(of_commands):
-            raises = [n for n in ast.walk(ast.parse(file.read_bytes())) if isinstance(n, ast.Raise)]
-            texts = [n.value for r in raises for n in ast.walk(r) if isinstance(n, ast.Constant)]
-            raised += [text for text in texts if re.search(r"--[a-z]", str(text))]
+def test_no_error_that_python_can_reach_names_a_flag_that_it_lacks():
+    modules = grimp.build_graph("tiltyard", cache_dir=None).find_upstream_modules("tiltyard")
+    raised = []
+    for module in modules - {"tiltyard.settings.assignments"}:  # it also reads --set's words
+        tree = ast.parse(Path(find_spec(module).origin).read_bytes())
+        raises = [node for node in ast.walk(tree) if isinstance(node, ast.Raise)]
+        texts = [n.value for r in raises for n in ast.walk(r) if isinstance(n, ast.Constant)]
+        raised += [text for text in texts if re.search(r"--[a-z]", str(text))]
 
     left = [re.sub(r"`.*?`|--mlagents-port", "", in_python(text)) for text in raised]
 

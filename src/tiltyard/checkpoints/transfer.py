@@ -124,7 +124,7 @@ def _with_trusted_encoder(checkpoint: Checkpoint, path: Path, named: Sequence[st
     if len(named) == 1:
         return replace(checkpoint, network_settings=network.replace(encoder=named[0]))
     cure = (
-        f"If you trust that code, add --encoder {saved}, or encoder={saved!r} in Python"
+        f"If you trust that code, add --encoder {saved}"
         if ":" in saved
         else f"Install the package that has this entry point of {ENCODER_GROUP}, or name the "
         "code with --encoder MODULE:NAME"

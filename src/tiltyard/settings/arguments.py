@@ -20,8 +20,8 @@ ARGUMENTS |= {"overrides": SET, "track": TRACK}
 
 _OF_EVALUATE = ("episodes", "video", "encoder")
 _CHOICES = "|".join([*TRAINERS, *Backend, *ImageOrder, "cuda"])
-# A number, a word in capitals, a name such as gym:ID, or one of a setting's choices.
-_VALUE = rf"\d+\b|[A-Z]+\b|\w+:[^\s,]*[^\s,.]|(?:{_CHOICES})\b"
+# A name such as gym:ID, a number, a word in capitals, or one of a setting's choices.
+_VALUE = rf"[\w.]+:[^\s,]*[^\s,.]|\d+\b|[A-Z]+\b|(?:{_CHOICES})\b"
 # Commands in backticks and words in quotes are not advice to the caller, so they stay.
 _MENTION = re.compile(
     r"`[^`\n]*`|(?<!\w)'[^'\n]*'(?!\w)|--set (?P<key>.+?)(?=: )"
