@@ -61,7 +61,7 @@ def fields(data):
 def _numbers(data):
     stream, found = io.BytesIO(data), []
     while stream.tell() < len(data):
-        found.append(_take_number(stream))
+        found.append((_take_number(stream) + 2**63) % 2**64 - 2**63)  # they are signed
     return found
 
 

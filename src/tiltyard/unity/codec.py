@@ -65,13 +65,22 @@ _IMAGE_HEAD = struct.Struct(">IIBBxxB")
 _MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}  # by PNG colour type
 
 
+class ObservationError(GameError):
+    """An observation does not fit its sensor."""
+
+
 class Codec:
     """Remembers the behaviours, since a game describes each only once."""
 
     def __init__(
-        self, versions: GameVersions, image_order: ImageOrder, warn: Callable[[str], None]
+        self,
+        versions: GameVersions,
+        image_order: ImageOrder,
+        warn: Callable[[str], None],
+        any_index: bool = False,  # discrete actions may lie outside their branches
     ) -> None:
         self._versions, self._image_order, self._warn = versions, image_order, warn
+        self._any_index = any_index
         self._action_specs: dict[str, ActionSpec] = {}
         self._readers: dict[str, BehaviorReader] = {}
         self._writers: dict[BehaviorKey, messages.ActionWriter] = {}
@@ -122,7 +131,10 @@ class Codec:
         reader = BehaviorReader(key, actions, first, self._versions, self._image_order, self._warn)
         self._readers[wire_name] = reader
         self._writers[key] = messages.ActionWriter(
-            wire_name, actions, as_floats=self._versions.reads_actions_as_floats
+            wire_name,
+            actions,
+            as_floats=self._versions.reads_actions_as_floats,
+            any_index=self._any_index,
         )
         return reader
 
@@ -252,7 +264,7 @@ class BehaviorReader:
         count = len(self._sensors)
         for observations in by_agent:
             if len(observations) != count:
-                raise GameError(
+                raise ObservationError(
                     f"An agent of behaviour {self.key.name!r} sent {len(observations)} sensors, "
                     f"{[one.name[:80] for one in observations[:20]]}, but the first "
                     f"sent {count}, {[sensor.spec.name for sensor in self._sensors[:20]]}. "
@@ -311,7 +323,7 @@ class SensorReader:
         packed_shape = self._packed_shape
         for observation in observations:
             if observation.shape != packed_shape:
-                raise GameError(
+                raise ObservationError(
                     f"In {self._label}, the shape changed from {unpack_shape(packed_shape)} to "
                     f"{unpack_shape(observation.shape)[:8]}. Give all agents with one Behavior "
                     "Name the same sensors, and do not resize them while the game runs."
@@ -326,7 +338,7 @@ class SensorReader:
         row_bytes = self.row_bytes
         for row in data:
             if len(row) != row_bytes:
-                raise GameError(
+                raise ObservationError(
                     f"In {self._label}, an agent sent {len(row) // 4} numbers for the shape "
                     f"{self.spec.shape}. Give all agents with one Behavior Name the same sensors, "
                     "with the same compression."
@@ -352,7 +364,7 @@ class SensorReader:
                 if len(planes) < needed:
                     raise PngError(f"it holds {len(planes)} colour planes instead of {needed}")
             except PngError as problem:
-                raise GameError(
+                raise ObservationError(
                     f"In {self._label}, an agent sent a damaged PNG: {problem}. Mend the sensor, "
                     "or set its compression to None for all agents of the behaviour."
                 ) from None

@@ -47,6 +47,7 @@ class Handshake:
     num_areas: int
     engine: bytes  # side-channel frames
     make_channels: Callable[[], Sequence[SideChannel]]  # which may have queued messages
+    is_held: bool = False  # the first episode waits for `Link.release`
 
 
 class Connection:
@@ -119,7 +120,16 @@ class Link:
         self._reactor, self._handshake, self._report = reactor, handshake, report
         self._connection: Connection | None = None
         self._is_accepting = True
+        self._is_held = handshake.is_held
         self.port = serve(reactor, self._exchange, report, ports, listen)
+
+    def release(self) -> None:
+        """End a held handshake, now or when the game comes to it."""
+        with self._reactor.lock:
+            self._is_held = False
+            connection = self._connection
+            if connection and connection.call and connection.sent is None:
+                connection.answer(self._first_reset(connection))
 
     def hang_up(self) -> bool:
         """Turn away this game and any other. Says whether a game is there that will then quit."""
@@ -173,12 +183,16 @@ class Link:
             connection.is_open = False
             self._report(Left(connection))
             return messages.STOP
-        if connection.sent is None:
-            return messages.reset(self._handshake.engine + connection.take_frames(self.settings))
+        if connection.sent is None and not self._is_held:
+            return self._first_reset(connection)
         connection.call = call
-        seconds = max(self._reactor.heard_at - connection.answered_at, 0)
-        self._report(Called(connection, output, seconds))
+        if connection.sent is not None:
+            seconds = max(self._reactor.heard_at - connection.answered_at, 0)
+            self._report(Called(connection, output, seconds))
         return None
+
+    def _first_reset(self, connection: Connection) -> bytes:
+        return messages.reset(self._handshake.engine + connection.take_frames(self.settings))
 
     def _greet(self, introduction: Message, client: Client) -> bytes:
         if not self._is_accepting:

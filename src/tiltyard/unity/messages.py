@@ -252,10 +252,16 @@ def _command(body: bytes, side_channel: bytes) -> bytes:
 class ActionWriter:
     """Encodes one behaviour's actions. All agents' records have one layout, so numpy fills them."""
 
-    def __init__(self, wire_name: str, spec: ActionSpec, *, as_floats: bool) -> None:
+    def __init__(
+        self, wire_name: str, spec: ActionSpec, *, as_floats: bool, any_index: bool = False
+    ) -> None:
+        """With `any_index`, there is room for any number: a negative one takes 64 bits."""
         self._name = field(1, wire_name.encode())
         # Protobuf allows a varint to be padded, so every index can take the widest one's room.
-        self._index_bytes = 4 if as_floats else len(varint(max(spec.branches, default=1) - 1))
+        widest = 2**64 - 1 if any_index else max(spec.branches, default=1) - 1
+        self._index_bytes = 4 if as_floats else len(varint(widest))
+        places = np.arange(self._index_bytes, dtype=np.uint64)
+        self._shifts, self._goes_on = 7 * places, np.uint64(0x80) * (places < places[-1])
         self._as_floats = as_floats
         self._continuous_bytes = 4 * spec.continuous
         self._discrete_bytes = self._index_bytes * len(spec.branches)
@@ -288,12 +294,11 @@ class ActionWriter:
         if self._discrete_bytes:
             if self._as_floats:
                 self._discrete[...] = actions.discrete
+            elif self._index_bytes == 1:
+                self._discrete[:, :, 0] = actions.discrete
             else:
-                last = self._index_bytes - 1
-                for place in range(last):
-                    self._discrete[:, :, place] = actions.discrete >> 7 * place & 0x7F | 0x80
-                top = actions.discrete >> 7 * last if last else actions.discrete
-                self._discrete[:, :, last] = top
+                indices = actions.discrete.astype(np.uint64)[:, :, None]
+                self._discrete[...] = indices >> self._shifts & 0x7F | self._goes_on
         return bytes(self._entry)
 
     def _prepare(self, rows: int) -> None:

@@ -28,8 +28,9 @@ from tiltyard.unity.link import (
     LinkEvent,
     TurnedAway,
 )
+from tiltyard.unity.messages import GameVersions
 from tiltyard.unity.player import Build, Player, RestartBudget, VirtualDisplay, find_executable
-from tiltyard.unity.server import Client, PortBusyError, Reactor
+from tiltyard.unity.server import LONGEST_POLL, Client, PortBusyError, Reactor
 from tiltyard.unity.side_channels import (
     ChannelFactory,
     engine_frames,
@@ -54,8 +55,21 @@ _PROXY = "No http_proxy variable is set for the game, or no_proxy lists localhos
 _SLOW_START = "If the game only needs longer to start, raise --timeout-wait."
 
 
+class GameTimeoutError(GameError):
+    """The game has been silent for timeout_wait seconds."""
+
+
+class GameStoppedError(GameError):
+    """The game of a manual pool has quit, or its Editor has left Play mode."""
+
+
 class UnityPool:
-    """An `EnvPool` of the Editor, or of players. Making it starts them, and waits for none."""
+    """An `EnvPool` of the Editor, or of players. Making it starts them, and waits for none.
+
+    A manual pool has one game, and leaves every decision to its caller. It sends no engine
+    settings, tries no other port, starts the first episode only on `release`, and raises an error
+    where another pool would wait or restart.
+    """
 
     def __init__(
         self,
@@ -67,9 +81,10 @@ class UnityPool:
         parameters: Mapping[str, ParameterValue],
         has_stepped: bool = False,  # the game is known to work, so a failure is only a player's
         side_channels: ChannelFactory | None = None,
+        is_manual: bool = False,
     ) -> None:
         self._state = PoolState(
-            env, engine, seed, dict(parameters), side_channels, has_stepped=has_stepped
+            env, engine, seed, dict(parameters), side_channels, is_manual, has_stepped=has_stepped
         )
         self._envs: dict[int, UnityEnv] = {}
         self._display: VirtualDisplay | None = None
@@ -79,6 +94,18 @@ class UnityPool:
         except BaseException:
             self.close()
             raise
+
+    def await_connection(self) -> GameVersions:
+        """Wait until the game of a manual pool has introduced itself."""
+        (env,) = self._envs.values()
+        while env.versions is None:
+            self.receive(LONGEST_POLL)
+        return env.versions
+
+    def release(self) -> None:
+        """Let the game of a manual pool start its first episode."""
+        for env in self._envs.values():
+            env.link.release()
 
     def receive(self, timeout: float) -> list[EnvStep | EnvRestart]:
         state, inbox = self._state, self._state.inbox
@@ -158,7 +185,9 @@ class UnityPool:
                 else:
                     self._envs[env_id] = AttachedEnv(state, env_id)
         except PortBusyError:
-            raise GameError(
+            if settings.uses_editor:
+                raise
+            raise PortBusyError(
                 f"No port is free for player {env_id}. Choose a --base-port lower than "
                 f"{settings.base_port}, or leave it out."
             ) from None
@@ -185,6 +214,7 @@ class PoolState:
     seed: int
     parameters: dict[str, ParameterValue]
     side_channels: ChannelFactory | None
+    is_manual: bool
     reactor: Reactor = field(default_factory=Reactor)
     inbox: SimpleQueue[tuple["UnityEnv", Event]] = field(default_factory=SimpleQueue)
     ready: list[EnvStep | EnvRestart] = field(default_factory=list)
@@ -218,12 +248,17 @@ class UnityEnv(ABC):
             Handshake(
                 (pool.seed + env_id) % 2**31,
                 pool.settings.num_areas,
-                engine_frames(pool.engine),
+                b"" if pool.is_manual else engine_frames(pool.engine),
                 lambda: pool.side_channels(env_id) if pool.side_channels else (),
+                is_held=pool.is_manual,
             ),
             self._game_settings(resets=0),
             self._report,
         )
+
+    @property
+    def versions(self) -> GameVersions | None:
+        return self._connection.versions if self._connection else None
 
     def handle(self, event: Event) -> None:
         if self._is_owed_a_reply:
@@ -246,6 +281,8 @@ class UnityEnv(ABC):
         elif isinstance(event, Player):
             self._on_exit(event)
         elif event.connection is self._connection:
+            if self._pool.is_manual:
+                raise GameStoppedError("The game has quit, or the Editor has left Play mode.")
             self._on_left()
 
     def reply(self, actions: Mapping[BehaviorKey, Actions]) -> None:
@@ -300,15 +337,16 @@ class UnityEnv(ABC):
         self._disconnect()
         versions = connection.versions
         self._connection = connection
-        self._codec = Codec(versions, self._pool.settings.image_order, self._pool.warn_once)
-        self._silent_since = self._pool.waited
+        pool = self._pool
+        self._codec = Codec(versions, pool.settings.image_order, pool.warn_once, pool.is_manual)
+        self._silent_since = pool.waited
         logger.info(  # ML-Agents' words; launchers wait for them
             "Connected to Unity environment with package version %s and communication version %s",
             versions.package_text,
             ".".join(map(str, versions.communicator)),
         )
-        if not versions.loads_our_models:
-            self._pool.warn_once(
+        if not (versions.loads_our_models or pool.is_manual):
+            pool.warn_once(
                 f"The game uses ML-Agents package {versions.package_text}. It can be trained, but "
                 "it cannot load the exported model: update the package to 2.0 or later for that."
             )
@@ -320,6 +358,10 @@ class UnityEnv(ABC):
             self._connection = self._codec = None
             stopped = self._pool.settings.uses_editor
             self._pool.ready.append(EnvRestart(self.env_id, editor_stopped=stopped))
+
+    def _silence(self) -> str:
+        what = "did not connect" if self._connection is None else "sent no step"
+        return f"{what} within {self._pool.settings.timeout_wait} s"
 
     def _on_exit(self, player: Player) -> None:  # noqa: B027
         """Only a game that we started has an exit to report."""
@@ -333,9 +375,10 @@ class UnityEnv(ABC):
         """The game has not called for timeout_wait seconds."""
 
 
-def _own_ports(settings: EnvSettings, env_id: int) -> range:
+def _own_ports(pool: PoolState, env_id: int) -> range:
     """The stride keeps an environment off the ports of the run's others, in any process."""
-    return range(settings.base_port + env_id, 2**16, settings.environments)
+    ports = range(pool.settings.base_port + env_id, 2**16, pool.settings.environments)
+    return ports[:1] if pool.is_manual else ports
 
 
 class EditorEnv(UnityEnv):
@@ -352,7 +395,7 @@ class EditorEnv(UnityEnv):
                     "is reserved. On Windows, Hyper-V, WSL and Docker reserve the ports that "
                     "`netsh interface ipv4 show excludedportrange protocol=tcp` lists. Choose"
                 )
-            raise GameError(
+            raise PortBusyError(
                 f"Port {port}, which the Editor calls, {cause} another port in both "
                 "Project Settings > ML-Agents and --editor-port."
             ) from None
@@ -367,6 +410,8 @@ class EditorEnv(UnityEnv):
         client = self._connection.client if self._connection else None
         is_lost = client and client.closed_at and now - client.closed_at > _SECONDS_TO_RECONNECT
         if is_lost and client is not self._lost and not self._is_owed_a_reply:
+            if self._pool.is_manual:
+                raise GameStoppedError("The Editor is gone without a Stop. It may have crashed.")
             self._lost = client
             # It is not dismissed, since a paused game's client may close an idle connection.
             self._pool.ready.append(EnvRestart(self.env_id, editor_stopped=True))
@@ -386,14 +431,12 @@ class EditorEnv(UnityEnv):
         logger.info("The Editor stopped. Press Play to continue this run, or Ctrl-C to end it.")
 
     def _on_silence(self) -> None:
-        if self._pool.has_stepped:
+        pool = self._pool
+        if pool.has_stepped and not pool.is_manual:
             return
         checklist = _editor_checklist(self.link.port)
-        if self._connection is None:
-            raise GameError(
-                f"The Unity Editor did not connect within {self._pool.settings.timeout_wait} s. "
-                + checklist
-            )
+        if self._connection is None or pool.is_manual:
+            raise GameTimeoutError(f"The Unity Editor {self._silence()}. {checklist}")
         logger.warning("The Editor is connected, but no agent has stepped yet. %s", checklist)
 
 
@@ -401,7 +444,7 @@ class AttachedEnv(UnityEnv):
     """A player that the user starts. Its port stays open for a successor."""
 
     def __init__(self, pool: PoolState, env_id: int) -> None:
-        super().__init__(pool, env_id, _own_ports(pool.settings, env_id))
+        super().__init__(pool, env_id, _own_ports(pool, env_id))
         logger.info(
             "Waiting for player %d: start it with --mlagents-port %d.",
             env_id,
@@ -436,7 +479,7 @@ class LaunchedEnv(UnityEnv):
     def __init__(self, pool: PoolState, env_id: int, build: Build) -> None:
         settings = pool.settings
         super().__init__(
-            pool, env_id, _own_ports(settings, env_id) if settings.fixed_ports else _ANY_PORT
+            pool, env_id, _own_ports(pool, env_id) if settings.fixed_ports else _ANY_PORT
         )
         self._build = build
         self._restarts = RestartBudget(settings)
@@ -469,20 +512,21 @@ class LaunchedEnv(UnityEnv):
 
     def _on_silence(self) -> None:
         if self.player is not None:
-            what = "did not connect" if self._connection is None else "sent no step"
-            self._fail(self.player, f"{what} within {self._pool.settings.timeout_wait} s")
+            self._fail(self.player, self._silence(), GameTimeoutError)
 
-    def _fail(self, player: Player, what: str) -> None:
+    def _fail(self, player: Player, what: str, error: type[GameError] = GameError) -> None:
         self._disconnect()
         self.player = None
         player.kill()
         player.wait(1)
         failure = f"Player {self.env_id} {what}."
         if not self._pool.has_stepped:
-            raise GameError(
+            raise error(
                 f"The game could not start. {failure} {_build_checklist()}\n"
                 + player.describe_logs()
             )
+        if self._pool.is_manual:
+            raise error(f"The player {what}.\n{player.describe_logs()}")
         self._schedule_restart(failure, player.describe_logs())
         self.check(time.monotonic())  # a restart that is due need not wait for the next receive
 

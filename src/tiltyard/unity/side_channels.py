@@ -5,6 +5,7 @@ The names are those of `mlagents_envs`, so a channel written for it needs only n
 
 import struct
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 from uuid import UUID
@@ -304,15 +305,15 @@ class StatsSideChannel(SideChannel):
 
     def __init__(self) -> None:
         super().__init__(STATISTICS)
-        self._statistics: dict[str, list[tuple[float, Aggregation]]] = {}
+        self.stats: dict[str, list[tuple[float, Aggregation]]] = defaultdict(list)
 
     def get_and_reset_stats(self) -> dict[str, list[tuple[float, Aggregation]]]:
-        statistics, self._statistics = self._statistics, {}
+        statistics, self.stats = self.stats, defaultdict(list)
         return statistics
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         tag, value, aggregation = read_statistic(msg.get_raw_bytes())
-        self._statistics.setdefault(tag, []).append((value, aggregation))
+        self.stats[tag].append((value, aggregation))
 
 
 def engine_frames(engine: EngineSettings) -> bytes:

@@ -110,18 +110,7 @@ class Environment:
 
     def reset(self, *, seed: int | None = None) -> dict[str, BehaviorStep]:
         """Start all episodes afresh. Unity takes a seed only as it starts, and ignores others."""
-        if seed is not None and not (self._pool and self._settings.is_unity):
-            self.close()
-            self._seed = int(seed) % 2**31
-        self._is_under_way = False
-        if self._pool is None:
-            self._open()
-        else:
-            self._await_message()  # a new player may be on its way, or a step was interrupted
-            self._pool.reset()
-            self._reply({})
-        self._await_message()
-        return self._show()
+        return _by_name(self._restart(seed))
 
     def step(self, actions: Mapping[str, Any]) -> dict[str, BehaviorStep]:
         """Act, and run until the game next has a decision or an ending.
@@ -129,15 +118,7 @@ class Environment:
         Each behaviour's actions have a row for each of its decisions. They are one array, or with
         both kinds of action the pair (continuous, discrete). A behaviour that is left out idles.
         """
-        if not self._is_under_way:
-            raise StepError("No episode is under way. Call reset() before step().")
-        self._reply(self._checked(actions))
-        if not self._receive():
-            raise GameError(
-                "The game stopped, and its episodes are lost. Call reset() to go on with a new "
-                "player, or once you have pressed Play again."
-            )
-        return self._show()
+        return _by_name(self._advance(actions))
 
     def close(self) -> None:
         """End the game. Another `reset` would start it again."""
@@ -151,23 +132,51 @@ class Environment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _restart(self, seed: int | None) -> Mapping[BehaviorKey, Step]:
+        if seed is not None and not (self._pool and self._settings.is_unity):
+            self.close()
+            self._seed = int(seed) % 2**31
+        self._is_under_way = False
+        if self._pool is None:
+            self._open()
+        else:
+            self._await_message()  # a new player may be on its way, or a step was interrupted
+            self._pool.reset()
+            self._reply({})
+        self._await_message()
+        return self._show()
+
+    def _advance(self, actions: Mapping[str, Any]) -> Mapping[BehaviorKey, Step]:
+        if not self._is_under_way:
+            raise StepError("No episode is under way. Call reset() before step().")
+        self._reply(self._checked(actions))
+        if not self._receive():
+            raise GameError(
+                "The game stopped, and its episodes are lost. Call reset() to go on with a new "
+                "player, or once you have pressed Play again."
+            )
+        return self._show()
+
     def _open(self) -> None:
-        is_unity, channels = self._settings.is_unity, self._channels
         log_dir = self._log_dir
-        if log_dir is None and is_unity:
+        if log_dir is None and self._settings.is_unity:
             folder = tempfile.TemporaryDirectory(prefix="tiltyard-", ignore_cleanup_errors=True)
             log_dir = self._resources.enter_context(folder)
         self._take_parameters()
-        self._pool = open_pool(
+        self._pool = self._make_pool(Path(log_dir or ""))
+        self._resources.callback(self._pool.close)
+
+    def _make_pool(self, log_dir: Path) -> EnvPool:
+        channels = self._channels
+        return open_pool(
             self._settings,
             self._engine,
             [0],
             self._seed,
-            Path(log_dir or ""),
+            log_dir,
             self._parameters,
-            side_channels=(lambda _: channels) if is_unity else None,
+            side_channels=(lambda _: channels) if self._settings.is_unity else None,
         )
-        self._resources.callback(self._pool.close)
 
     def _take_parameters(self) -> dict[str, Sampler]:
         """Other games than Unity's have no side channels, but they do take parameters."""
@@ -229,14 +238,17 @@ class Environment:
         while self._waiting is None:
             self._receive()
 
-    def _show(self) -> dict[str, BehaviorStep]:
+    def _show(self) -> Mapping[BehaviorKey, Step]:
         assert self._waiting is not None
-        steps = {}
-        for key, step in sorted(self._waiting.steps.items()):  # a game lists them in any order
-            name = name_of(key)
-            self._specs[name], steps[name] = step.spec, split(step)
+        steps = self._waiting.steps
+        for key in sorted(steps):  # a game lists them in any order
+            self._specs[name_of(key)] = steps[key].spec
         self._is_under_way = True
         return steps
+
+
+def _by_name(steps: Mapping[BehaviorKey, Step]) -> dict[str, BehaviorStep]:
+    return {name_of(key): split(steps[key]) for key in sorted(steps)}
 
 
 def read_options(env: object, options: Mapping[str, Any]) -> tuple[EnvSettings, EngineSettings]:

@@ -1,0 +1,5 @@
+"""A message to the game."""
+
+from tiltyard.unity.side_channels import OutgoingMessage
+
+__all__ = ["OutgoingMessage"]
