@@ -178,11 +178,11 @@ def test_an_observation_that_is_not_a_number_is_an_error(games):
 
 
 def test_a_game_that_cannot_start_is_reported_at_once_in_the_words_of_the_arguments(games):
-    with pytest.raises(exception.UnityEnvironmentException, match="Give file_name the path"):
+    with pytest.raises(exception.UnityEnvironmentException, match="Give `file_name` the path"):
         UnityEnvironment("Nowhere")
     with pytest.raises(exception.UnityEnvironmentException, match="one Editor"):
         UnityEnvironment(worker_id=1)
-    with pytest.raises(exception.UnityTimeOutException, match="raise timeout_wait"):
+    with pytest.raises(exception.UnityTimeOutException, match="raise `timeout_wait`"):
         games.open("--never-connect", timeout_wait=0.5)
     with pytest.raises(exception.UnityTimeOutException, match="Editor did not connect"):
         UnityEnvironment(base_port=free_port(), timeout_wait=0.5)

@@ -1,7 +1,6 @@
 """`UnityEnvironment`: a build, the Editor or a built-in scene, stepped by a script."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -28,6 +27,7 @@ from tiltyard.mlagents_envs.exception import (
     UnityWorkerInUseException,
 )
 from tiltyard.mlagents_envs.game import ManualGame
+from tiltyard.settings.arguments import in_python
 from tiltyard.specs import Actions, BehaviorKey, Step
 from tiltyard.unity.codec import ObservationError
 from tiltyard.unity.messages import COMMUNICATOR_VERSION
@@ -60,15 +60,7 @@ _ERRORS: dict[type[TiltyardError], type[UnityException]] = {
     ObservationError: UnityObservationException,
     StepError: UnityActionException,
 }
-_ARGUMENTS = {
-    "--env": "file_name",
-    "--base-port": "base_port",
-    "--editor-port": "base_port",
-    "--no-graphics": "no_graphics=True",
-    "--num-areas": "num_areas",
-    "--timeout-wait": "timeout_wait",
-    "--xvfb": "xvfb-run",
-}
+_OTHER_NAMES = {"`env`": "`file_name`", "`editor_port`": "`base_port`", "`xvfb=True`": "xvfb-run"}
 
 
 class UnityEnvironment(BaseEnv):
@@ -218,8 +210,10 @@ class UnityEnvironment(BaseEnv):
 
 
 def _translated(error: TiltyardError) -> TiltyardError:
-    """The error that a script expects, with the arguments' names where ours has flags."""
+    """The error that a script expects, with the names of its own arguments."""
     if isinstance(error, UnityException):  # from the script's own side channel
         return error
-    message = re.sub(r"--[a-z-]+", lambda flag: _ARGUMENTS.get(flag[0], flag[0]), str(error))
+    message = in_python(str(error))
+    for ours, theirs in _OTHER_NAMES.items():
+        message = message.replace(ours, theirs)
     return _ERRORS.get(type(error), UnityEnvironmentException)(message)
