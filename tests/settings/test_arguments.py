@@ -70,3 +70,12 @@ def test_no_error_that_python_can_reach_names_a_flag_that_it_lacks():
 def test_training_names_arguments(flags, message, tmp_path):
     with pytest.raises(tiltyard.TiltyardError, match=message):
         tiltyard.train(env="scene:ball", results_dir=tmp_path, **flags)
+
+
+def test_an_environment_names_arguments():
+    with pytest.raises(tiltyard.TiltyardError, match="`width`: give a number"):
+        tiltyard.gymnasium_env("scene:ball", width=-5)
+    with pytest.raises(tiltyard.TiltyardError, match=r"`env_args` has 'x=1'") as refusal:
+        tiltyard.Environment("scene:ball", env_args={"x": 1}).reset()
+
+    assert "flags" not in str(refusal.value)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tiltyard.envs.pool import EnvPool, idle_actions, open_pool
 from tiltyard.errors import GameError, SettingsError, TiltyardError
+from tiltyard.settings.arguments import naming_arguments
 from tiltyard.settings.game import EngineSettings, EnvArgs, EnvSettings, as_words
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.parameters import Sampler
@@ -108,10 +109,12 @@ class Environment:
         """The behaviours so far. Unity describes each with its first agent's first step."""
         return dict(self._specs)
 
+    @naming_arguments
     def reset(self, *, seed: int | None = None) -> dict[str, BehaviorStep]:
         """Start all episodes afresh. Unity takes a seed only as it starts, and ignores others."""
         return _by_name(self._restart(seed))
 
+    @naming_arguments
     def step(self, actions: Mapping[str, Any]) -> dict[str, BehaviorStep]:
         """Act, and run until the game next has a decision or an ending.
 
@@ -251,6 +254,7 @@ def _by_name(steps: Mapping[BehaviorKey, Step]) -> dict[str, BehaviorStep]:
     return {name_of(key): split(steps[key]) for key in sorted(steps)}
 
 
+@naming_arguments
 def read_options(env: object, options: Mapping[str, Any]) -> tuple[EnvSettings, EngineSettings]:
     """The keys are those of `env_settings` and `engine_settings`. None is the default."""
     for key in options:
