@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tiltyard
-from tests.support.demos import Episode, write_demo
+from tests.support.demos import Episode, everything, write_demo
 from tests.support.platforms import needs_gloo
 from tests.support.runs import SAC, config
 from tiltyard.envs.scenes import make_scene
@@ -17,17 +17,6 @@ POCA = {"trainer_type": "poca"}
 MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 8}}}
 SELF_PLAY = {"self_play": {"save_steps": 300, "team_change": 700, "swap_steps": 200, "window": 9}}
 SMALL = {"network_settings": {"hidden_units": 8, "normalize": True}}
-
-
-def everything(folder, scene):
-    spec = make_scene(scene, 0).spec
-    seen = [np.ones(sensor.shape, sensor.dtype) for sensor in spec.observations]
-    path = str(write_demo(folder / "expert.demo", spec, [Episode([seen] * 12)]))
-    gail = {**SMALL, "demo_path": path, "use_actions": True, "use_vail": True}
-    return {
-        "reward_signals": {"extrinsic": {}, "curiosity": SMALL, "rnd": SMALL, "gail": gail},
-        "behavioral_cloning": {"demo_path": path, "num_epoch": 1},
-    }
 
 
 def test_an_action_outside_its_branch_is_refused_only_where_actions_are_used(results, tmp_path):

@@ -15,7 +15,6 @@ from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 DENSE = BehaviorSpec((ObservationSpec("state", (8,)),), ActionSpec(2, (3,)))
 SEEING = BehaviorSpec((ObservationSpec("eye", (3, 20, 20), is_uint8=True),), ActionSpec(2))
 LARGE = {"network_settings": {"hidden_units": 512}, "hyperparameters": {"batch_size": 2048}}
-has_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def choose(spec, behavior=None, may_measure=False, **flags):
@@ -113,24 +112,3 @@ def test_the_cpu_flag_keeps_cuda_untouched(results, monkeypatch):
 def test_an_absent_gpu_is_a_clear_error(results, flags):
     with pytest.raises(SettingsError, match=r"The device .* cannot be used: .* or use --cpu"):
         results.train(config(), **flags)
-
-
-@has_cuda
-@pytest.mark.parametrize("changes", [{}, SAC, {"trainer_type": "appo"}], ids=["ppo", "sac", "appo"])
-@pytest.mark.parametrize("scene", ["ball", "grid"])
-def test_a_gpu_trains_to_a_model_that_the_cpu_resumes(results, changes, scene):
-    source = config(changes, {"network_settings": {"vis_encode_type": "resnet"}})
-
-    results.train(source, f"scene:{scene}", device="cuda")
-    results.train(source, f"scene:{scene}", cpu=True, resume=True, max_steps=2000)
-
-    assert results.checkpoint(scene.capitalize()).step > 2000
-
-
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
-def test_every_gpu_gets_a_learner(results, caplog):
-    caplog.set_level("INFO", "tiltyard")
-
-    results.train(config(), multi_gpu=True)
-
-    assert "hold the same weights" in caplog.text

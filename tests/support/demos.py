@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import wire
+from tiltyard.envs.scenes import make_scene
 
 
 @dataclass
@@ -41,6 +42,19 @@ def write_demo(path, spec, episodes, *, package="4.0.3", crashed=False):
     brain = wire.brain("Expert?team=0", actions.continuous, actions.branches, old=old)
     Path(path).write_bytes(demo_bytes(brain, records, count=0 if crashed else len(records)))
     return Path(path)
+
+
+def everything(folder, scene):
+    """A behaviour's keys for every reward signal and cloning, with a recording in `folder`."""
+    spec = make_scene(scene, 0).spec
+    seen = [np.ones(sensor.shape, sensor.dtype) for sensor in spec.observations]
+    path = str(write_demo(folder / "expert.demo", spec, [Episode([seen] * 12)]))
+    small = {"network_settings": {"hidden_units": 8, "normalize": True}}
+    gail = {**small, "demo_path": path, "use_actions": True, "use_vail": True}
+    return {
+        "reward_signals": {"extrinsic": {}, "curiosity": small, "rnd": small, "gail": gail},
+        "behavioral_cloning": {"demo_path": path, "num_epoch": 1},
+    }
 
 
 def demo_bytes(brain, records, count, name="Recording", version=1):
