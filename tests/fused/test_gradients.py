@@ -201,14 +201,21 @@ def test_sac_gradient_equals_autograds(behavior, rows, signals, cores, clamped, 
         model.actor.head.bias.data[actions.continuous] = 2  # log sigma straddles its limit
     allowed = random_masks(actions, rows, rng)
     sequences = random_sequences(spec, settings, rows, rng)
+    critic_memory, following_rows = another(sequences.memory), None
+    following = random_sequences(spec, settings, rows, rng)
+    if settings.memory:
+        lengths = sequences.lengths + 1
+        seen = random_sequences(spec, settings, lengths.sum(), rng).observations
+        following = following._replace(observations=seen, memory=critic_memory, lengths=lengths)
+        following_rows = np.delete(np.arange(lengths.sum()), np.cumsum(lengths) - lengths)
     batch = SACBatch(
         sequences,
-        another(sequences.memory),
+        critic_memory,
         allowed,
         np.tanh(normal(rng, rows, actions.continuous)),
         random_choices(actions, allowed, rng),
-        following=random_sequences(spec, settings, rows, rng),
-        following_rows=rng.permutation(rows) if settings.memory else None,
+        following=following,
+        following_rows=following_rows,
         rewards=normal(rng, rows, signals),
         discounts=rng.random((rows, signals), np.float32),
         noise=normal(rng, rows, actions.continuous),

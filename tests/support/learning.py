@@ -9,7 +9,9 @@ from tiltyard.runtime.learner import Learner, LearnerPlan, Placement, RankContex
 from tiltyard.settings.behavior import BehaviorSettings
 
 
-def build(trainer, hyper, first_step=0, memory=None, expert=None, spec=SPEC, peers=None, **keys):
+def build(
+    trainer, hyper, first_step=0, memory=None, expert=None, spec=SPEC, peers=None, cores=1, **keys
+):
     """`expert` is the rollout that the demo_path "expert" stands for."""
     settings = BehaviorSettings(
         trainer_type=trainer,
@@ -19,7 +21,9 @@ def build(trainer, hyper, first_step=0, memory=None, expert=None, spec=SPEC, pee
     is_dense = all(len(sensor.shape) == 1 for sensor in spec.observations)
     placement = Placement(is_dense, is_dense)
     plan = LearnerPlan("B", spec, settings, placement, 0, first_step, {"expert": expert})
-    learner = Learner(plan, RankContext(peers or Alone(), ThreadPool(1)), Statistics(), Timers())
+    learner = Learner(
+        plan, RankContext(peers or Alone(), ThreadPool(cores)), Statistics(), Timers()
+    )
     return learner.algorithm, learner.setup
 
 

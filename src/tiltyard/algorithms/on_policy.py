@@ -108,22 +108,22 @@ class OnPolicy(ABC, Generic[M, B]):
         self._advantage, self._returns = self._targets()
         yield
 
-        buffer, peers, parts = self.buffer, self._setup.peers, 0
-        for _ in range(hyper.num_epoch):
-            epoch = shuffled(buffer, self._sequences_per_batch, peers, self._setup.random)
-            for part in self._train_epoch(epoch, now):
-                self._signals.learn(buffer, part)
-                parts += part.share > 0
-                yield
+        buffer, setup, parts = self.buffer, self._setup, 0
+        epochs = [
+            shuffled(buffer, self._sequences_per_batch, setup.peers, setup.random)
+            for _ in range(hyper.num_epoch)
+        ]
+        for part in self._train(Minibatches(*map(np.concatenate, zip(*epochs, strict=True))), now):
+            self._signals.learn(buffer, part)
+            parts += part.share > 0
+            yield
         if self._cloning:
             self._cloning.teach(step)
 
         self.drop_on_policy_data()
-        figures = [*global_means(self.loss_sums.tolist(), parts, peers), *now]
-        self.loss_sums.zero_()
-        names = *self.loss_tags, tags.EPSILON, tags.BETA, tags.LEARNING_RATE
-        for tag, figure in zip(names, figures, strict=True):
-            self._setup.statistics.add(tag, figure)
+        self._report_losses(parts)
+        for tag, figure in zip((tags.EPSILON, tags.BETA, tags.LEARNING_RATE), now, strict=True):
+            setup.statistics.add(tag, figure)
         self._signals.report()
 
     @abstractmethod
@@ -134,12 +134,19 @@ class OnPolicy(ABC, Generic[M, B]):
     def _differentiate(self, starts: Array, now: Scheduled) -> None:
         """Write the gradient of these sequences into the model, and add to `loss_sums`."""
 
-    def _train_epoch(self, epoch: Minibatches, now: Scheduled) -> Iterator[Part]:
+    def _train(self, drawn: Minibatches, now: Scheduled) -> Iterator[Part]:
         """Yield each minibatch once its gradient step is made."""
         peers, differentiate = self._setup.peers, partial(self._differentiate, now=now)
-        for part in whole_gradients(epoch, self.buffer, self.model, peers, differentiate):
+        for part in whole_gradients(drawn, self.buffer, self.model, peers, differentiate):
             self.optimizer.step(now.learning_rate)
             yield part
+
+    def _report_losses(self, parts: int) -> None:
+        """`parts` counts the minibatches in which this learner had rows."""
+        means = global_means(self.loss_sums.tolist(), parts, self._setup.peers)
+        self.loss_sums.zero_()
+        for tag, mean in zip(self.loss_tags, means, strict=True):
+            self._setup.statistics.add(tag, mean)
 
     @property
     def _hyper(self) -> OnPolicySettings:

@@ -10,12 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiltyard.fused.dense import (
-    THIN_ROWS,
-    Layout,
-    joined,
-    thin_product,
-)
+from tiltyard.fused.dense import THIN_ROWS, thin_product
+from tiltyard.fused.stack import Layout, joined
 from tiltyard.kernels.activations import LAYER_NORM_EPSILON, RELU, SWISH, TANH, activate
 from tiltyard.kernels.convolution import LEAK, Convolving
 from tiltyard.networks.body import hyper_goals

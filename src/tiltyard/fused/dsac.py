@@ -19,8 +19,8 @@ from tiltyard.algorithms.dsac import (
     DSACBatch,
 )
 from tiltyard.fused.conv_net import layout_of
-from tiltyard.fused.dense import Stack, joined, make_stack
-from tiltyard.fused.sac import continuous_policy_gradient, polyak_update, squashed_sample
+from tiltyard.fused.sac_losses import continuous_policy_gradient, polyak_update, squashed_sample
+from tiltyard.fused.stack import Stack, joined
 from tiltyard.kernels.actions import branch_log_probs
 from tiltyard.kernels.activations import exp
 from tiltyard.kernels.jit import kernel
@@ -39,11 +39,11 @@ class FusedDSAC(DSAC):
         self._values, self._gradient = model.flat.values.numpy(), model.flat.gradient.numpy()
         self._target_values = model.target_flat.values.numpy()
         self._average_values = model.average_flat.values.numpy()
-        self._actor = make_stack(self._values, layout_of(model.actor))
-        self._targets = [make_stack(self._target_values, layout_of(q)) for q in model.targets]
+        self._actor = Stack(self._values, layout_of(model.actor))
+        self._targets = [Stack(self._target_values, layout_of(q)) for q in model.targets]
         # Each critic runs twice, perhaps at once: on the action taken, and on a fresh one.
         self._critics, self._fresh_critics = (
-            [make_stack(self._values, layout_of(q)) for q in model.critics] for _ in range(2)
+            [Stack(self._values, layout_of(q)) for q in model.critics] for _ in range(2)
         )
         self._temperatures = span_of(model.log_temperatures)
         self._edges = self._actions.branch_edges

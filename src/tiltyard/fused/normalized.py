@@ -6,6 +6,7 @@ a panel stays in the first cache from layer to layer.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,43 +31,33 @@ _LINE = 64  # bytes of a cache line, which a vector must not straddle
 f32 = np.float32
 
 
-class NormalizedStack:
-    """As a `DenseStack`. `layers` are those of its `Layout`."""
+class Normalized(NamedTuple):
+    """`stack.Layers` in which every layer but the last has a norm and the activation."""
 
-    memory: Array | None = None
+    parameters: Array
+    layers: Array
+    activation: int
+    kept: Array
+    scales: Array
+    scratch: Array
 
-    def __init__(self, parameters: Array, layers: Array, activation: int) -> None:
-        self._network = parameters, layers, activation
-        self._outputs = int(layers[-1, 3])
-        self._widest = -(-int(layers[:, 2:].max()) // WIDTH) * WIDTH
-        self._allocate(1)
+    def forward(self, inputs: Array, memory: Array, lengths: Array, outputs: Array) -> None:
+        parameters, layers, activation, kept, scales, scratch = self
+        _forward(parameters, layers, activation, inputs, kept, scales, scratch, outputs)
 
-    def forward(
-        self, inputs: Array, memory: Array | None = None, lengths: Array | None = None
-    ) -> Array:
-        if len(inputs) > self._panels * WIDTH:
-            self._allocate(-(-len(inputs) // WIDTH))
-        outputs = np.empty((len(inputs), self._outputs), f32)
-        _forward(*self._network, inputs, self._kept, self._scales, self._scratch, outputs)
-        return outputs
+    def backward(
+        self, inputs: Array, lengths: Array, delta: Array, gradient: Array, input_gradient: Array
+    ) -> None:
+        parameters, layers, activation, kept, scales, scratch = self
+        _backward(
+            parameters, layers, activation, delta, kept, scales, scratch, gradient, input_gradient
+        )
 
-    def backward(self, output_gradient: Array, gradient: Array) -> None:
-        """Write this network's part of `gradient`, which is laid out as the parameters are."""
-        state = self._kept, self._scales, self._scratch
-        _backward(*self._network, output_gradient, *state, gradient, np.empty((0, 0), f32))
 
-    def input_gradient(self, output_gradient: Array, first_input: int) -> Array:
-        """The gradient of the inputs from `first_input` on, in place of the parameters'."""
-        found = np.empty((len(output_gradient), self._network[1][0, 2] - first_input), f32)
-        state = self._kept, self._scales, self._scratch
-        _backward(*self._network, output_gradient, *state, np.empty(0, f32), found)
-        return found
-
-    def _allocate(self, panels: int) -> None:
-        layers, rows = len(self._network[1]), panels * WIDTH
-        self._panels = panels
-        self._kept, self._scales = _aligned(layers, rows * self._widest), _aligned(layers, rows)
-        self._scratch = _aligned(5, rows * self._widest)
+def make_normalized(parameters: Array, layers: Array, activation: int, rows: int) -> Normalized:
+    rows, widest = (-(-size // WIDTH) * WIDTH for size in (rows, int(layers[:, 2:].max())))
+    kept, scales = _aligned(len(layers), rows * widest), _aligned(len(layers), rows)
+    return Normalized(parameters, layers, activation, kept, scales, _aligned(5, rows * widest))
 
 
 def _aligned(rows: int, columns: int) -> Array:

@@ -1,277 +1,329 @@
 """SAC's arithmetic without autograd. `algorithms.sac` is the reference.
 
-A Q network's output is [N, signals, choices], with one choice if there are no branches.
-`weight` is that of one row in the minibatch's mean.
+A gradient is two tasks, which can each take a thread: the policy with V, and the two Q networks.
 """
 
 import math
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.algorithms.algorithm import Setup
-from tiltyard.algorithms.optim import f32
+from tiltyard.algorithms.algorithm import Minibatches, Part, Setup
+from tiltyard.algorithms.optim import CpuAdam, squared_norm
 from tiltyard.algorithms.sac import SAC, SACBatch
 from tiltyard.fused.conv_net import layout_of
-from tiltyard.fused.dense import evaluate, joined, make_stack
-from tiltyard.kernels.actions import HALF_LOG_TWO_PI, LOG_SIGMA_MAX, LOG_SIGMA_MIN, branch_log_probs
-from tiltyard.kernels.jit import kernel
+from tiltyard.fused.ppo_losses import value_gradient
+from tiltyard.fused.sac_losses import (
+    continuous_policy_gradient,
+    discrete_policy_gradient,
+    polyak_update,
+    q_gradient,
+    soft_value,
+    squashed_sample,
+)
+from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack, joined
+from tiltyard.fused.steps import (
+    PHASES_PER_STEP,
+    WORK_AT_ONCE,
+    Descent,
+    descend,
+    descent_of,
+    pieces,
+    row_edges,
+)
+from tiltyard.kernels.actions import branch_log_probs
+from tiltyard.kernels.jit import kernel, part_of_kernel
+from tiltyard.kernels.phases import Phases, next_task, task_done
 from tiltyard.networks.model import span_of
 from tiltyard.specs import Array, Sequences
 
+f32 = np.float32
+_TASKS = 2
+_POLICY, _VALUE, _Q1, _Q2, _MEAN_VALUE = range(5)  # as in SAC.loss_tags
 
-class _Fresh(NamedTuple):
-    """What the present policy would do in a minibatch's states."""
 
-    head: Array
-    actions: Array  # [N, A]
-    q_inputs: Array  # the observations, then those actions
-    log_probs: Array  # [N, choices]
-    probabilities: Array  # [N, choices], or ones [N, 1] without branches
-    negative_entropy: Array  # [N, 1 + branches]
+class _Networks(NamedTuple):
+    actor: Layers
+    critic: Layers
+    target: Layers
+    q1: Layers
+    q2: Layers
+    fresh_q1: Layers  # each Q runs twice, perhaps at once: on the action taken, and on a fresh one
+    fresh_q2: Layers
+
+
+class _Model(NamedTuple):
+    """In flat memory lie the actor, the two Q networks, V, and the entropy coefficients."""
+
+    q_start: int
+    critic_start: int
+    critic_end: int
+    values: Array
+    gradient: Array
+    target_values: Array
+    branch_edges: Array
+    target_entropy: Array
+    entropy_shares: Array
+
+
+class _Examples(NamedTuple):
+    """The rows of some minibatches. Without a memory, `lengths` and the memories are empty."""
+
+    sequence_edges: Array  # [1 + steps]
+    row_edges: Array
+    inputs: Array
+    following: Array  # with a memory, each sequence from its start and one row further
+    lengths: Array
+    memory: Array
+    critic_memory: Array
+    allowed: Array
+    continuous: Array
+    discrete: Array
+    rewards: Array
+    discounts: Array
+    noise: Array
 
 
 class FusedSAC(SAC):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         model = self.model
-        values, self._gradient = model.flat.values.numpy(), model.flat.gradient.numpy()
-        self._edges = self._actions.branch_edges
-        # Each Q runs twice, perhaps at once: on the action taken, and on a fresh one.
-        self._actor, self._critic, self._q1, self._q2, self._fresh_q1, self._fresh_q2 = (
-            make_stack(values, layout_of(network))
-            for network in (model.actor, model.critic, model.q1, model.q2, model.q1, model.q2)
+        values, target_values = model.flat.values.numpy(), model.target_flat.values.numpy()
+        networks = model.actor, model.critic, model.target, model.q1, model.q2, model.q1, model.q2
+        self._stacks = [
+            Stack(target_values if network is model.target else values, layout_of(network))
+            for network in networks
+        ]
+        self._critic = Stack(values, layout_of(model.critic))
+        self._flat = _Model(
+            span_of(model.q1).start,
+            span_of(model.critic).start,
+            span_of(model.critic).stop,
+            values,
+            model.flat.gradient.numpy(),
+            target_values,
+            self._actions.branch_edges,
+            model.target_entropy,
+            model.entropy_shares,
         )
-        self._critic_values = values[span_of(model.critic)]
-        self._target_values = model.target_flat.values.numpy()
-        self._target = make_stack(self._target_values, layout_of(model.target))
-        self._log_coefficients = values[span_of(model.log_coefficients)]
-        self._coefficient_gradient = self._gradient[span_of(model.log_coefficients)]
-        self._row_work = 4 * layout_of(model.q1).weights
         self._loss_sums = self.loss_sums.numpy()
+        self.rows_at_once = WORK_AT_ONCE // len(values)
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
-        return evaluate(self._critic, sequences)
+        return self._critic.evaluate(sequences)
 
     def gradient(self, batch: SACBatch) -> None:
-        inputs = joined(batch.sequences.observations)
-        tasks = [
-            partial(self._learn_policy_and_value, inputs, batch),
-            partial(self._learn_q, inputs, batch),
-        ]
-        work = len(inputs) * self._row_work
-        (policy, value, mean_value), (q1, q2) = self._setup.thread_pool.run(tasks, work)
+        self._run(batch, descent_of(self.model, 0, 1, _TASKS), phases=1)
+
+    def _train(self, drawn: Minibatches, rate: float) -> Iterator[Part]:
+        if self._setup.peers.size > 1 or self._cloning:  # they have a part in every step
+            yield from super()._train(drawn, rate)
+            return
+        assert isinstance(self.optimizer, CpuAdam)
+        for starts, counts in pieces(drawn, self.buffer, self.rows_at_once):
+            descent = descent_of(self.model, rate, len(counts), _TASKS)
+            self._run(self._batch(starts), descent, PHASES_PER_STEP * len(counts))
+            self.model.adam_steps.fill_(descent.counts[-1])
+            self.optimizer.skipped += descent.skipped
+            yield from (Part(each, 1.0) for each in starts.reshape(len(counts), -1))
+
+    def _run(self, batch: SACBatch, descent: Descent, phases: int) -> None:
+        observations, memory, lengths = batch.sequences
+        steps = len(descent.counts) - 1
+        edges = np.arange(steps + 1) * len(batch.rewards if lengths is None else lengths) // steps
+        examples = _Examples(
+            edges,
+            row_edges(edges, lengths),
+            joined(observations),
+            joined(batch.following.observations),
+            NO_LENGTHS if lengths is None else lengths,
+            NO_COLUMNS if memory is None else memory,
+            NO_COLUMNS if batch.critic_memory is None else batch.critic_memory,
+            batch.allowed,
+            batch.continuous,
+            batch.discrete,
+            batch.rewards,
+            batch.discounts,
+            batch.noise,
+        )
+        rows = int(np.diff(examples.row_edges + (0 if lengths is None else edges)).max())
+        networks = _Networks(*(stack.with_room(rows) for stack in self._stacks))
+        losses = np.zeros((steps, len(self.loss_tags)))
+        given = networks, self._flat, examples, descent, float(self._hyper.tau), losses
+        pool = self._setup.thread_pool
+        work = Phases(lambda *turn: _train(*given, *turn), _TASKS, pool)
+        work.finish(phases)
         with np.errstate(over="ignore"):  # the optimiser notices, and the user is told
-            self._loss_sums += (policy, value, q1, q2, mean_value)
+            self._loss_sums += losses.sum(axis=0)
 
-    def polyak_update(self, tau: float) -> None:
-        polyak_update(self._target_values, self._critic_values, tau)
 
-    def _learn_q(self, inputs: Array, batch: SACBatch) -> tuple[float, ...]:
-        target, _ = evaluate(self._target, batch.following)
-        if batch.following_rows is not None:
-            target = target[batch.following_rows]
-        target *= batch.discounts
-        target += batch.rewards
-        q_inputs = joined([inputs, batch.continuous])
-        losses = []
-        for network in (self._q1, self._q2):
-            q = self._by_signal(network.forward(q_inputs, None, batch.sequences.lengths))
-            gradient = np.zeros(q.shape, np.float32)
-            losses.append(q_gradient(q, target, batch.discrete, self._edges, 1 / len(q), gradient))
-            network.backward(gradient.reshape(len(q), -1), self._gradient)
-        return tuple(losses)
-
-    def _learn_policy_and_value(self, inputs: Array, batch: SACBatch) -> tuple[float, ...]:
-        model, lengths = self.model, batch.sequences.lengths
-        fresh = self._sample(inputs, batch)
-        coefficients = np.exp(self._log_coefficients)
-        q1 = self._by_signal(self._fresh_q1.forward(fresh.q_inputs, None, lengths))
-        q2 = self._by_signal(self._fresh_q2.forward(fresh.q_inputs, None, lengths))
-
-        entropy_cost = fresh.negative_entropy @ (coefficients * model.entropy_shares)
-        target = np.empty(batch.rewards.shape, np.float32)
-        branches = len(self._actions.branches)
-        soft_value(q1, q2, fresh.probabilities, branches, entropy_cost, target)
-        error = self._critic.forward(inputs, batch.critic_memory, lengths)
-        mean_value = float(error.sum()) / error.size
-        error -= target
-        value_loss = 0.5 * float(np.vdot(error, error)) / error.size
-        error *= 1 / error.size
-        self._critic.backward(error, self._gradient)
-
-        mean_negative_entropy = fresh.negative_entropy.sum(axis=0) / len(inputs)
-        shortfall = mean_negative_entropy + model.target_entropy
-        self._coefficient_gradient[:] = -shortfall * model.entropy_shares
-        gain = self._learn_policy(fresh, q1, coefficients, batch)
-        return float(mean_negative_entropy @ coefficients) - gain, value_loss, mean_value
-
-    def _sample(self, inputs: Array, batch: SACBatch) -> _Fresh:
-        head = self._actor.forward(inputs, batch.sequences.memory, batch.sequences.lengths)
-        actions = np.empty_like(batch.noise)
-        negative_entropy = np.empty((len(head), len(self._edges)), np.float32)
-        squashed_sample(head, batch.noise, actions, negative_entropy)
-        if self._actions.branches:
-            log_probs = branch_log_probs(head, batch.allowed, self._edges)
-            probabilities = np.exp(log_probs)
-            by_choice = probabilities * log_probs
-            negative_entropy[:, 1:] = np.add.reduceat(by_choice, self._edges[:-1], axis=1)
+@kernel
+def _train(
+    networks: _Networks,
+    model: _Model,
+    examples: _Examples,
+    descent: Descent,
+    tau: float,
+    losses: Array,
+    progress: Array,
+    end: int,
+    thread: int,
+) -> None:
+    gradient, q_start, critic_start = model.gradient, model.q_start, model.critic_start
+    while True:
+        phase, task = next_task(progress, end, thread)
+        if phase < 0:
+            return
+        step = phase // PHASES_PER_STEP
+        if phase % PHASES_PER_STEP == 0 and task == 0:
+            _learn_policy_and_value(networks, model, examples, step, losses[step])
+            own = squared_norm(gradient[:q_start]) + squared_norm(gradient[critic_start:])
+            descent.norms[task] = own
+        elif phase % PHASES_PER_STEP == 0:
+            _learn_q(networks, model, examples, step, losses[step])
+            descent.norms[task] = squared_norm(gradient[q_start:critic_start])
+        elif task == 0:
+            descend(descent, step, gradient, np.int64(0), q_start)
+            descend(descent, step, gradient, critic_start, len(gradient))
+            polyak_update(model.target_values, model.values[critic_start : model.critic_end], tau)
         else:
-            log_probs = np.empty((len(head), 0), np.float32)
-            probabilities = np.ones((len(head), 1), np.float32)
-        q_inputs = joined([inputs, actions])
-        return _Fresh(head, actions, q_inputs, log_probs, probabilities, negative_entropy)
-
-    def _learn_policy(
-        self, fresh: _Fresh, q1: Array, coefficients: Array, batch: SACBatch
-    ) -> float:
-        """Return the part of the policy's objective that comes from Q."""
-        rows, signals, _ = q1.shape
-        continuous, branches = self._actions.continuous, self._actions.branches
-        kinds = bool(continuous) + bool(branches)  # each kind of action adds Q to the loss once
-        q = q1.sum(axis=1) * (kinds / signals)
-        head_gradient = np.empty_like(fresh.head)
-        if continuous:
-            q_gradient = np.concatenate([fresh.probabilities] * signals, axis=1)
-            q_gradient *= -kinds / (signals * rows)
-            first_action = fresh.q_inputs.shape[1] - continuous
-            continuous_policy_gradient(
-                fresh.head,
-                batch.noise,
-                fresh.actions,
-                self._fresh_q1.input_gradient(q_gradient, first_action),
-                float(coefficients[0]),
-                1 / rows,
-                head_gradient,
-            )
-        if branches:
-            discrete_policy_gradient(
-                fresh.log_probs,
-                fresh.probabilities,
-                batch.allowed,
-                self._edges,
-                q,
-                coefficients[1:],
-                1 / rows,
-                head_gradient,
-            )
-        self._actor.backward(head_gradient, self._gradient)
-        gain: float = float(np.vdot(q, fresh.probabilities)) / rows
-        return gain
-
-    def _by_signal(self, q: Array) -> Array:
-        return q.reshape(len(q), self.model.signals, -1)
+            descend(descent, step, gradient, q_start, critic_start)
+        task_done(progress)
 
 
 @kernel
-def squashed_sample(head: Array, noise: Array, actions: Array, log_prob: Array) -> None:
-    """Fill `actions` [N, A] and put their summed log-probability in `log_prob[:, 0]`."""
-    rows, size = noise.shape
-    for row in range(rows):
-        total = 0.0
-        for i in range(size):
-            spread = min(max(head[row, size + i], LOG_SIGMA_MIN), LOG_SIGMA_MAX)
-            value = head[row, i] + math.exp(spread) * noise[row, i]
-            decay = math.exp(-2 * abs(value))
-            actions[row, i] = math.copysign((1 - decay) / (1 + decay), value)
-            log_slope = 2 * (math.log(2 / (1 + decay)) - abs(value))  # log(1 - tanh**2)
-            total += -0.5 * noise[row, i] ** 2 - spread - HALF_LOG_TWO_PI - log_slope
-        log_prob[row, 0] = total
+def _beside(left: Array, right: Array) -> Array:
+    both = np.empty((len(left), left.shape[1] + right.shape[1]), f32)
+    for row in range(len(both)):
+        line, first = both[row], left.shape[1]
+        for i in range(first):
+            line[i] = left[row, i]
+        for i in range(right.shape[1]):
+            line[first + i] = right[row, i]
+    return both
 
 
 @kernel
-def q_gradient(
-    q: Array, target: Array, chosen: Array, edges: Array, weight: float, gradient: Array
-) -> float:
-    """Regress the taken action's value on `target` [N, signals]. `gradient` starts as zeros."""
-    rows, signals = target.shape
-    branches = chosen.shape[1]
-    parts = max(branches, 1)
-    loss = 0.0
-    for row in range(rows):
-        for signal in range(signals):
-            error = -np.float64(target[row, signal])
-            for branch in range(parts):
-                pick = edges[branch] + chosen[row, branch] if branches else 0
-                error += q[row, signal, pick] / parts
-            loss += 0.5 * error * error * weight / signals
-            for branch in range(parts):
-                pick = edges[branch] + chosen[row, branch] if branches else 0
-                gradient[row, signal, pick] = error * weight / (signals * parts)
-    return loss
+def _outputs(layers: Layers, inputs: Array, memory: Array, lengths: Array, width: int) -> Array:
+    outputs = np.empty((len(inputs), width), f32)
+    layers.forward(inputs, memory, lengths, outputs)
+    return outputs
 
 
 @kernel
-def soft_value(
-    q1: Array,
-    q2: Array,
-    probabilities: Array,  # [N, choices], or ones [N, 1] without branches
-    branches: int,
-    entropy_cost: Array,  # [N]
-    value: Array,  # [N, signals] out
+def _blank(memory: Array) -> Array:
+    """As in ML-Agents, Q starts each sequence with no memory."""
+    return np.zeros(memory.shape, f32)
+
+
+@part_of_kernel
+def _learn_q(
+    networks: _Networks, model: _Model, examples: _Examples, step: int, losses: Array
 ) -> None:
-    rows, signals, choices = q1.shape
-    for row in range(rows):
-        for signal in range(signals):
-            first = second = 0.0
-            for i in range(choices):
-                first += probabilities[row, i] * q1[row, signal, i]
-                second += probabilities[row, i] * q2[row, signal, i]
-            value[row, signal] = min(first, second) / max(branches, 1) - entropy_cost[row]
+    first, end = examples.row_edges[step], examples.row_edges[step + 1]
+    sequences = slice(examples.sequence_edges[step], examples.sequence_edges[step + 1])
+    lengths, memory = examples.lengths[sequences], examples.critic_memory[sequences]
+    rows, signals, edges = end - first, examples.rewards.shape[1], model.branch_edges
+    # With a memory, the target has one more row for each sequence.
+    further, is_kept = lengths.copy(), np.ones(rows + len(lengths), np.bool_)
+    place = 0
+    for sequence in range(len(lengths)):
+        further[sequence] += 1
+        is_kept[place] = False
+        place += further[sequence]
+    following = examples.following[first + (sequences.start if len(lengths) else 0) :]
+    values = _outputs(networks.target, following[: len(is_kept)], memory.copy(), further, signals)
+    target, row = np.empty((rows, signals), f32), first
+    for place in range(len(is_kept)):
+        if is_kept[place]:
+            for i in range(signals):
+                future = examples.discounts[row, i] * values[place, i]
+                target[row - first, i] = examples.rewards[row, i] + future
+            row += 1
+
+    inputs = _beside(examples.inputs[first:end], examples.continuous[first:end])
+    choices, chosen = max(edges[-1], 1), examples.discrete[first:end]
+    for index in (_Q1, _Q2):
+        network = networks.q1 if index == _Q1 else networks.q2
+        q = _outputs(network, inputs, _blank(memory), lengths, signals * choices)
+        delta = np.zeros(q.shape, f32)
+        shape = rows, signals, choices
+        losses[index] = q_gradient(
+            q.reshape(shape), target, chosen, edges, 1 / rows, delta.reshape(shape)
+        )
+        network.backward(inputs, lengths, delta, model.gradient, np.empty((0, 0), f32))
 
 
-@kernel
-def continuous_policy_gradient(
-    head: Array,
-    noise: Array,
-    actions: Array,
-    action_gradient: Array,  # [N, A] of the loss, by way of Q
-    coefficient: float,
-    weight: float,
-    head_gradient: Array,  # out, the first 2A columns
+@part_of_kernel
+def _learn_policy_and_value(
+    networks: _Networks, model: _Model, examples: _Examples, step: int, losses: Array
 ) -> None:
-    rows, size = noise.shape
+    span = slice(examples.row_edges[step], examples.row_edges[step + 1])
+    sequences = slice(examples.sequence_edges[step], examples.sequence_edges[step + 1])
+    inputs, noise, allowed = examples.inputs[span], examples.noise[span], examples.allowed[span]
+    lengths, memory = examples.lengths[sequences], examples.critic_memory[sequences]
+    edges, gradient, unwanted = model.branch_edges, model.gradient, np.empty((0, 0), f32)
+    (rows, continuous), signals, branches = noise.shape, examples.rewards.shape[1], len(edges) - 1
+    coefficients = model.values[model.critic_end :].copy()
+    for kind in range(len(coefficients)):
+        coefficients[kind] = math.exp(coefficients[kind])
+
+    # What the present policy would do.
+    width = 2 * continuous + np.int64(edges[-1])
+    head = _outputs(networks.actor, inputs, examples.memory[sequences].copy(), lengths, width)
+    actions, negative_entropy = np.empty(noise.shape, f32), np.zeros((rows, 1 + branches), f32)
+    squashed_sample(head, noise, actions, negative_entropy)
+    log_probs = branch_log_probs(head, allowed, edges)
+    probabilities = _probabilities(log_probs, edges, negative_entropy)
+    q_inputs, shape = _beside(inputs, actions), (rows, signals, probabilities.shape[1])
+    q1 = _outputs(networks.fresh_q1, q_inputs, _blank(memory), lengths, signals * shape[2])
+    q2 = _outputs(networks.fresh_q2, q_inputs, _blank(memory), lengths, signals * shape[2])
+
+    entropy_cost = np.zeros(rows, f32)
+    for kind, share in enumerate(model.entropy_shares):
+        mean = 0.0
+        for row in range(rows):
+            entropy_cost[row] += negative_entropy[row, kind] * coefficients[kind] * share
+            mean += negative_entropy[row, kind] / rows
+        gradient[model.critic_end + kind] = -(mean + model.target_entropy[kind]) * share
+        losses[_POLICY] += mean * coefficients[kind]
+
+    target, delta = np.empty((rows, signals), f32), np.empty((rows, signals), f32)
+    soft_value(q1.reshape(shape), q2.reshape(shape), probabilities, branches, entropy_cost, target)
+    values = _outputs(networks.critic, inputs, memory.copy(), lengths, signals)
+    losses[_VALUE] = value_gradient(values, target, 1 / values.size, delta) / 2
+    for value in values.ravel():
+        losses[_MEAN_VALUE] += value / values.size
+    networks.critic.backward(inputs, lengths, delta, gradient, unwanted)
+
+    # Each kind of action adds Q to the loss once.
+    weight = ((continuous > 0) + (branches > 0)) / signals
+    q, q_delta = np.zeros(probabilities.shape, f32), np.empty(q1.shape, f32)
     for row in range(rows):
-        for i in range(size):
-            action, spread = actions[row, i], head[row, size + i]
-            slope = action_gradient[row, i] * (1 - action * action)
-            slope += weight * coefficient * 2 * action
-            head_gradient[row, i] = slope
-            if LOG_SIGMA_MIN <= spread <= LOG_SIGMA_MAX:
-                by_spread = slope * math.exp(spread) * noise[row, i] - weight * coefficient
-                head_gradient[row, size + i] = by_spread
-            else:
-                head_gradient[row, size + i] = 0
+        for column in range(q1.shape[1]):
+            choice = column % shape[2]
+            q[row, choice] += weight * q1[row, column]
+            q_delta[row, column] = -weight * probabilities[row, choice] / rows
+            losses[_POLICY] += q_delta[row, column] * q1[row, column]
+    head_delta, slopes = np.empty(head.shape, f32), np.empty(noise.shape, f32)
+    if continuous:
+        networks.fresh_q1.backward(q_inputs, lengths, q_delta, gradient[:0], slopes)
+        heat = np.float64(coefficients[0])
+        continuous_policy_gradient(head, noise, actions, slopes, heat, 1 / rows, head_delta)
+    discrete_policy_gradient(
+        log_probs, probabilities, allowed, edges, q, coefficients[1:], 1 / rows, head_delta
+    )
+    networks.actor.backward(inputs, lengths, head_delta, gradient, unwanted)
 
 
 @kernel
-def discrete_policy_gradient(
-    log_probs: Array,
-    probabilities: Array,
-    allowed: Array,
-    edges: Array,
-    q: Array,  # [N, choices], averaged over signals and weighted as in the loss
-    coefficients: Array,  # [branches]
-    weight: float,
-    head_gradient: Array,  # out, the last columns
-) -> None:
-    first_logit = head_gradient.shape[1] - q.shape[1]
-    for row in range(len(q)):
-        for branch in range(len(coefficients)):
-            low, high = edges[branch], edges[branch + 1]
-            expected = 0.0
-            for i in range(low, high):
-                cost = coefficients[branch] * log_probs[row, i] - q[row, i]
-                expected += probabilities[row, i] * cost
-            for i in range(low, high):
-                cost = coefficients[branch] * log_probs[row, i] - q[row, i]
-                gradient = weight * probabilities[row, i] * (cost - expected)
-                head_gradient[row, first_logit + i] = gradient if allowed[row, i] else 0.0
-
-
-@kernel
-def polyak_update(target: Array, source: Array, tau: float) -> None:
-    rate = f32(tau)
-    for i in range(len(target)):
-        target[i] += rate * (source[i] - target[i])
+def _probabilities(log_probs: Array, edges: Array, negative_entropy: Array) -> Array:
+    """[N, choices], or ones [N, 1] without branches. Each branch's negative entropy is added."""
+    probabilities = np.ones((len(log_probs), max(log_probs.shape[1], 1)), f32)
+    for row in range(len(log_probs)):
+        for branch in range(len(edges) - 1):
+            for i in range(edges[branch], edges[branch + 1]):
+                probabilities[row, i] = math.exp(log_probs[row, i])
+                negative_entropy[row, 1 + branch] += probabilities[row, i] * log_probs[row, i]
+    return probabilities

@@ -36,6 +36,11 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], compiled)
 
 
+def part_of_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Written into the kernel that calls it, since each level of calls compiles all below anew."""
+    return cast(Callable[P, R], numba.njit(function, inline="always"))
+
+
 @cache
 def _stamp(file: Path) -> bytes:
     """A hash of the module, and of those of ours that it imports, directly or not."""

@@ -30,8 +30,19 @@ class ThreadPool:
         """The tasks must release the interpreter lock for most of their time."""
         if self.count_for(multiply_adds) == 1:
             return [task() for task in tasks]
-        others = [self._threads.submit(task) for task in tasks[1:]]
-        return [tasks[0](), *(future.result() for future in others)]
+        others = {index: self._threads.submit(tasks[index]) for index in range(1, len(tasks))}
+        results = {0: tasks[0]()}
+        for index in reversed(others):
+            if others[index].cancel():  # no other thread has been free for it yet
+                results[index] = tasks[index]()
+        return [
+            results[index] if index in results else others[index].result()
+            for index in range(len(tasks))
+        ]
+
+    def start(self, task: Callable[..., None], *arguments: object) -> None:
+        """Run it on another thread, once one is free."""
+        self._threads.submit(task, *arguments)
 
     def close(self) -> None:
         self._threads.shutdown()

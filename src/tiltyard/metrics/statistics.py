@@ -1,6 +1,7 @@
 """One behaviour's values since its last summary, held in constant memory."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -65,6 +66,7 @@ class Tally:
 class Statistics:
     def __init__(self) -> None:
         self._tallies: dict[str, Tally] = {}
+        self.before_drain: Callable[[], None] = lambda: None  # adds what is still being worked out
 
     def add(
         self, tag: str, values: float | Array, aggregation: Aggregation = Aggregation.AVERAGE
@@ -85,6 +87,7 @@ class Statistics:
 
     def drain(self) -> dict[str, Tally]:
         """Every tag that got a value since the last drain."""
+        self.before_drain()
         tallies, self._tallies = self._tallies, {}
         for tally in tallies.values():
             tally.fold()

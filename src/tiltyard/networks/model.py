@@ -1,6 +1,6 @@
 """Each algorithm's networks, in flat memory that both back ends work in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +57,8 @@ class Model(Trainable):
         self.actor = actor
         self._actor_values = self.flat.values[span_of(actor)]
         self.parts: dict[str, Trainable] = {}  # saved and shared with it, but trained apart
+        # Waits for other threads, which may still be changing parameters beyond the actor's.
+        self.before_reading: Callable[[], None] = lambda: None
 
     def actor_weights(self) -> Array:
         return self._actor_values.cpu().numpy().copy()
@@ -69,15 +71,18 @@ class Model(Trainable):
         return flat
 
     def flats(self) -> list[Tensor]:
+        self.before_reading()
         return [*super().flats(), *(flat for part in self.parts.values() for flat in part.flats())]
 
     def weights(self) -> dict[str, Tensor]:
+        self.before_reading()
         weights = super().weights()
         for name, part in self.parts.items():
             weights |= _prefixed(name, part.weights())
         return weights
 
     def optimizer_state(self) -> dict[str, Tensor]:
+        self.before_reading()
         state = super().optimizer_state()
         for name, part in self.parts.items():
             state |= _prefixed(name, part.optimizer_state())

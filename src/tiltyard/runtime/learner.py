@@ -293,7 +293,7 @@ class Chief:
                 self.name,
             )
         self._skipped += skipped
-        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped == count else 0
+        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped >= count else 0
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"The last {self._skipped_in_a_row} gradients of {self.name!r} were not finite, "

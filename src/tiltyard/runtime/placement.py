@@ -1,9 +1,10 @@
 """Choosing a behaviour's devices by timing them, and getting the kernels ready the same way."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import count, islice, pairwise
+from itertools import count, pairwise
 from time import perf_counter
 
 import numpy as np
@@ -160,7 +161,12 @@ def _record_an_episode() -> None:
 def measure(plan: LearnerPlan, thread_pool: ThreadPool) -> tuple[float, float]:
     """Milliseconds for a gradient step and for a round of decisions, on a learner made for it."""
     settings, hyper = plan.settings, plan.settings.hyperparameters
-    hyper = hyper.replace(**dict.fromkeys(["buffer_size", hyper.wait_key], hyper.batch_size))
+    length = max(hyper.batch_size + 1, ACTING_ROWS)
+    # So that each update is one gradient step.
+    keys = (
+        {"buffer_init_steps": 0, "steps_per_update": length} if hyper.replays else {"num_epoch": 1}
+    )
+    hyper = hyper.replace(buffer_size=hyper.batch_size, **keys)
     settings = settings.replace(  # the made-up learner has no demonstrations
         hyperparameters=hyper,
         behavioral_cloning=None,
@@ -169,20 +175,15 @@ def measure(plan: LearnerPlan, thread_pool: ThreadPool) -> tuple[float, float]:
     plan = replace(plan, settings=settings)
     learner = Learner(plan, RankContext(Alone(), thread_pool), Statistics(), Timers())
     algorithm, setup = learner.algorithm, learner.setup
-    rollout = _made_up_rollout(plan, max(hyper.batch_size + 1, ACTING_ROWS))
+    rollout = _made_up_rollout(plan, length)
 
-    def train() -> Iterator[None]:
-        for step in count(rollout.steps, rollout.steps):
-            algorithm.count(rollout)
-            algorithm.absorb(rollout)
-            if algorithm.steps_until_update(step) <= 0:
-                yield from islice(algorithm.update(step), 1, None)
-
-    gradient_steps = train()
+    steps = count(rollout.steps, rollout.steps)
 
     def learn() -> None:
-        next(gradient_steps)
-        algorithm.optimizer.take_skipped()  # waits for the device
+        algorithm.count(rollout)
+        algorithm.absorb(rollout)
+        deque(algorithm.update(next(steps)), maxlen=0)
+        setup.statistics.drain()  # waits for the device, and for other threads
 
     policy = ActingPolicy(plan.placement.policy_plan(algorithm.model), setup.own_random)
     policy.load(Weights(0, algorithm.model.actor_weights(), setup.normalizer.state()))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tiltyard.experience.rollout import grown
-from tiltyard.fused.dense import FusedActor, Layout
+from tiltyard.fused.stack import FusedActor, Layout
 from tiltyard.kernels.actions import (
     branch_log_probs,
     sample_continuous,

@@ -1,0 +1,200 @@
+"""The gradient steps of one of PPO's two networks, on several threads and with no Python.
+
+Adam treats each parameter by itself, so neither network need wait for the other.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tiltyard.algorithms.on_policy import OnPolicyBatch, Scheduled
+from tiltyard.algorithms.optim import squared_norm
+from tiltyard.algorithms.ppo import PPOModel
+from tiltyard.fused.conv_net import layout_of
+from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
+from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack
+from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descend, descent_of, row_edges
+from tiltyard.kernels.jit import kernel, part_of_kernel
+from tiltyard.kernels.phases import Phases, next_task, task_done
+from tiltyard.kernels.threads import ThreadPool
+from tiltyard.networks.model import span_of
+from tiltyard.networks.network import Network
+from tiltyard.specs import Array
+
+f32 = np.float32
+
+
+class _Examples(NamedTuple):
+    """The rows of some minibatches, each of which is cut into shards."""
+
+    sequence_edges: Array  # [1 + steps * shards]
+    row_edges: Array
+    inputs: Array
+    memory: Array  # by sequence; used up
+    lengths: Array
+    returns: Array  # for a critic; an actor is given none
+    allowed: Array
+    continuous: Array
+    discrete: Array
+    log_prob: Array
+    advantage: Array
+
+
+class _Objective(NamedTuple):
+    start: int  # of the network's parameters
+    end: int
+    outputs: int
+    log_sigma_start: int
+    branch_edges: Array
+    epsilon: float
+    beta: float
+
+
+class NetworkSteps:
+    """`gradients` has a row for each shard of a minibatch, laid out as the parameters are."""
+
+    def __init__(
+        self, model: PPOModel, network: Network, gradients: Array, pool: ThreadPool
+    ) -> None:
+        self._model, self._gradients, self._pool = model, gradients, pool
+        self._is_actor = network is model.actor
+        self._span, layout = span_of(network), layout_of(network)
+        self._outputs = layout.outputs
+        self._stack = partial(Stack, model.flat.values.numpy(), layout)
+        self._spare_stacks: list[Stack] = []
+
+    def prepare(self, batch: OnPolicyBatch, inputs: Array, steps: int, now: Scheduled) -> None:
+        """For so many minibatches of equally many sequences. The last ones must be finished."""
+        model, shards = self._model, len(self._gradients)
+        lengths = batch.sequences.lengths
+        memory = batch.sequences.memory if self._is_actor else batch.critic_memory
+        sequences = len(inputs if lengths is None else lengths)
+        edges = np.arange(steps * shards + 1) * sequences // (steps * shards)
+        examples = _Examples(
+            edges,
+            row_edges(edges, lengths),
+            inputs,
+            NO_COLUMNS if memory is None else memory,
+            NO_LENGTHS if lengths is None else lengths,
+            batch.returns[:0] if self._is_actor else batch.returns,
+            batch.allowed,
+            batch.continuous,
+            batch.discrete,
+            batch.log_prob,
+            batch.advantage,
+        )
+        objective = _Objective(
+            self._span.start,
+            self._span.stop,
+            self._outputs,
+            span_of(model.actor.log_sigma).start,
+            model.actor.spec.actions.branch_edges,
+            float(now.epsilon),
+            float(now.beta),
+        )
+        self.descent = descent_of(model, now.learning_rate, steps, shards)
+        self._losses = np.zeros((steps, shards))
+        rows = int(np.diff(examples.row_edges).max())
+        given = objective, examples, self.descent, self._gradients, self._losses
+
+        def work(progress: Array, end: int, thread: int) -> None:
+            try:  # each thread needs room of its own
+                stack = self._spare_stacks.pop()
+            except IndexError:
+                stack = self._stack()
+            _train(stack.with_room(rows), *given, progress, end, thread)
+            self._spare_stacks.append(stack)
+
+        self._phases = Phases(work, shards, self._pool)
+
+    @property
+    def loss(self) -> float:
+        """The sum of the minibatches' absolute losses."""
+        return float(np.abs(self._losses.sum(axis=1)).sum())
+
+    def start(self, threads: int) -> None:
+        """Make all the steps on other threads."""
+        self._phases.start(PHASES_PER_STEP * len(self._losses), threads)
+
+    def finish(self, steps: int | None = None) -> None:
+        """Return when so many steps are made, or all."""
+        self._phases.finish(PHASES_PER_STEP * (steps or len(self._losses)))
+
+
+@kernel
+def _train(
+    layers: Layers,
+    objective: _Objective,
+    examples: _Examples,
+    descent: Descent,
+    gradients: Array,
+    losses: Array,
+    progress: Array,
+    end: int,
+    thread: int,
+) -> None:
+    shards, first, size = len(gradients), objective.start, objective.end - objective.start
+    while True:
+        phase, shard = next_task(progress, end, thread)
+        if phase < 0:
+            return
+        step = phase // PHASES_PER_STEP
+        if phase % PHASES_PER_STEP == 0:
+            gradient, part = gradients[shard], step * shards + shard
+            weight = 1 / (
+                examples.row_edges[(step + 1) * shards] - examples.row_edges[step * shards]
+            )
+            losses[step, shard] = _differentiate(
+                layers, objective, examples, part, weight, descent.values, gradient
+            )
+            descent.norms[shard] = squared_norm(gradient[first : objective.end])
+        else:
+            low, high = first + size * shard // shards, first + size * (shard + 1) // shards
+            total = gradients[0][low:high]
+            for other in range(1, shards):
+                added = gradients[other][low:high]
+                for i in range(len(total)):
+                    total[i] += added[i]
+            descend(descent, step, gradients[0], low, high)
+        task_done(progress)
+
+
+@part_of_kernel
+def _differentiate(
+    layers: Layers,
+    objective: _Objective,
+    examples: _Examples,
+    part: int,
+    weight: float,  # of one row in the minibatch's mean
+    values: Array,
+    gradient: Array,
+) -> float:
+    rows = slice(examples.row_edges[part], examples.row_edges[part + 1])
+    sequences = slice(examples.sequence_edges[part], examples.sequence_edges[part + 1])
+    inputs, lengths = examples.inputs[rows], examples.lengths[sequences]
+    outputs = np.empty((len(inputs), objective.outputs), f32)
+    delta = np.empty((len(inputs), objective.outputs), f32)
+    layers.forward(inputs, examples.memory[sequences], lengths, outputs)
+    if len(examples.returns):
+        loss = value_gradient(outputs, examples.returns[rows], weight / objective.outputs, delta)
+    else:
+        first = objective.log_sigma_start
+        sigmas = slice(first, first + examples.continuous.shape[1])
+        loss = policy_gradient(
+            outputs,
+            values[sigmas],
+            objective.branch_edges,
+            examples.allowed[rows],
+            examples.continuous[rows],
+            examples.discrete[rows],
+            examples.log_prob[rows],
+            examples.advantage[rows],
+            objective.epsilon,
+            objective.beta,
+            weight,
+            delta,
+            gradient[sigmas],
+        )
+    layers.backward(inputs, lengths, delta, gradient, np.empty((0, 0), f32))
+    return loss
