@@ -58,7 +58,7 @@ def _forward(
         matrix_at(parameters, layers[0, 0], 4 * units, units), bias, lengths, gates, memory, trace
     )
     hidden, no_work = trace[_HIDDEN][: len(gates)], np.empty((3, 0), f32)
-    forward_pass(parameters, layers[1:], np.int64(0), no_work, hidden, outputs)
+    forward_pass(parameters, layers[1:], int(np.int64(0)), no_work, hidden, outputs)
 
 
 @kernel

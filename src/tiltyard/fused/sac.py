@@ -184,7 +184,7 @@ def _train(
             _learn_q(networks, model, examples, step, losses[step])
             descent.norms[task] = squared_norm(gradient[q_start:critic_start])
         elif task == 0:
-            descend(descent, step, gradient, np.int64(0), q_start)
+            descend(descent, step, gradient, int(np.int64(0)), q_start)
             descend(descent, step, gradient, critic_start, len(gradient))
             polyak_update(model.target_values, model.values[critic_start : model.critic_end], tau)
         else:

@@ -1,6 +1,7 @@
 """How kernels are compiled.
 
-Arrays are C-contiguous and writable: any other kind would be compiled anew.
+Arrays are C-contiguous and writable: any other kind would be compiled anew. So would a kernel that
+another gives a literal number, which is why some write 0 as `int(np.int64(0))`.
 """
 
 import hashlib
