@@ -110,6 +110,18 @@ def test_a_dead_collector_is_replaced_even_if_its_first_player_fails(results, bu
         results.wait_for(SUMMARY, results.output.count(SUMMARY) + 3)
 
 
+def test_a_collector_that_dies_while_starting_is_not_started_again(results):
+    source = config(ENDLESS, {"threaded": True})
+    with results.command(source, "--editor-port", free_port()) as trainer:
+        results.wait_for("Listening on port")
+        (collector,) = spawned(trainer)
+
+        collector.kill()
+
+        assert trainer.wait(60) == 1
+    assert "while starting" in results.output
+
+
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_every_kill_is_followed_by_a_resume_that_works(results, kills):
     criteria = {"behavior": "Ball", "threshold": -100}

@@ -174,7 +174,6 @@ class DSAC(OffPolicy[DSACModel]):
         columns = np.concatenate([np.full(self._actions.continuous, -1), owners])
         self._kept = (owners[:, None] != columns).astype(np.float32)
         self._codes = np.eye(len(owners), len(columns), self._actions.continuous, np.float32)
-        self._n_step = hyper.n_step
         self._return_scale = ReturnScale(self.buffer, self._signals)
         self.scales: Array = np.ones(signals, np.float32)
         self.value_sums = torch.zeros(signals, device=setup.device)  # of scaled targets
@@ -339,12 +338,13 @@ class DSAC(OffPolicy[DSACModel]):
                 yield together.rows(slice(start - some[0], stop - some[0]))
 
     def _batch(self, starts: Array, made: int) -> DSACBatch:
-        buffer, signals = self.buffer, self._signals
-        steps, counts = buffer.steps_from(starts, self._n_step)
-        is_real = np.arange(self._n_step) < counts[:, None]
+        buffer, signals, hyper = self.buffer, self._signals, self._hyper
+        assert isinstance(hyper, DSACSettings)
+        steps, counts = buffer.steps_from(starts, hyper.n_step)
+        is_real = np.arange(hyper.n_step) < counts[:, None]
         rewards = np.zeros((*steps.shape, len(self.scales)), np.float32)
         rewards[is_real] = signals.rewards(buffer, steps[is_real]) / self.scales
-        powers = signals.gammas ** np.arange(self._n_step, dtype=np.float32)[:, None]
+        powers = signals.gammas ** np.arange(hyper.n_step, dtype=np.float32)[:, None]
         following = buffer.successor[steps[:, -1]]
         following = np.where(following == NO_ROW, starts, following)  # its discount is 0
         allowed, next_allowed = (buffer.rows["allowed"][rows] for rows in (starts, following))

@@ -128,7 +128,7 @@ def _bases(plan: Plan) -> list[Cell]:
                 bundled = load_settings(bundled_config(f"{env.scene}-sac"), {})
                 settings = written.replace(behaviors=bundled.behaviors)
             elif trainer:
-                settings = with_trainer(written, trainer)
+                settings = at_equal_work(written, trainer)
             is_own = not env.scene and settings == written
             settings = for_timing(settings, plan.steps)
             require_supported(settings)
@@ -193,7 +193,7 @@ def for_timing(settings: RunSettings, steps: int | None) -> RunSettings:
     )
 
 
-def with_trainer(settings: RunSettings, trainer: str) -> RunSettings:
+def at_equal_work(settings: RunSettings, trainer: str) -> RunSettings:
     return _with_each_behavior(settings, lambda each: _retrained(each, trainer))
 
 

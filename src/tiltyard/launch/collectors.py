@@ -202,6 +202,10 @@ class HostedCollectors:
     def _replace(self, index: int, death: Death) -> None:
         if index not in self._plans or self._should_stop():  # a signal may reach every process
             return
+        if not self._plans[index].has_stepped:  # another would most likely die in the same way
+            cure = "Its own error, if it had one, is above. Otherwise check for memory to spare."
+            self._retire(index, GameError(f"Collector {index} {death.how} while starting. {cure}"))
+            return
         self._deaths[index] += 1
         limit = self._plans[index].env.max_lifetime_restarts
         if limit < 0 or self._deaths[index] <= limit:
