@@ -68,11 +68,19 @@ def order(record):
     return [trial.number for trial in record.ranking]
 
 
-def test_lessons_count_before_returns_and_finishing_before_both():
-    pruned = scored(99, 5, state=State.PRUNED, curve={4: Score(5, 99)})
-    record = record_of({"state": State.FAILED}, pruned, scored(10, 0), scored(-1, 1), scored(0, 1))
+def test_lessons_count_before_returns_and_a_failure_comes_last():
+    record = record_of({"state": State.FAILED}, scored(10, 0), scored(-1, 1), scored(0, 1))
 
-    assert order(record) == [4, 3, 2, 1, 0]
+    assert order(record) == [3, 2, 1, 0]
+
+
+def test_a_pruned_trial_comes_after_those_that_were_ahead_of_it():
+    behind, fading, rising = (
+        scored(final, curve={4: Score(0, early)}) for early, final in [(1, 2), (9, 4), (8, 20)]
+    )
+    pruned = scored(5, state=State.PRUNED, curve={4: Score(0, 5)})
+
+    assert order(record_of(behind, pruned, fading, rising)) == [3, 2, 1, 0]
 
 
 def test_fresh_seeds_overturn_a_lucky_trial():
@@ -91,7 +99,7 @@ def test_the_setting_that_made_the_difference_comes_first():
     shares = importances(searched(20, lambda power: scored(-abs(power + 3)), [*IDLE, RATES]))
 
     assert next(iter(shares)) == RATE
-    assert sum(shares.values()) == pytest.approx(1)
+    assert shares[RATE] > 0.5
 
 
 @pytest.mark.parametrize(("count", "outcome"), [(7, scored), (10, lambda _: scored(1))])

@@ -33,7 +33,7 @@ def conclude(folder: StudyFolder, record: StudyRecord) -> None:
 
 def _leaders(record: StudyRecord, shares: Mapping[str, float]) -> list[list[str]]:
     """Side by side, with the user's own config."""
-    trials = [trial for trial in record.ranking[:LEADERS] if trial.state is State.FINISHED]
+    trials = [trial for trial in record.ranking if trial.state is State.FINISHED][:LEADERS]
     trials += [own for own in record.trials[:1] if own not in trials]
     names = (f"Trial {trial.number}" + " (yours)" * (not trial.number) for trial in trials)
     rows = [

@@ -14,17 +14,18 @@ _FEWEST_TRIALS = 8
 
 
 def importances(record: StudyRecord) -> dict[str, float]:
-    """Shares that sum to 1, the largest first. Empty if the trials do not tell."""
-    rank = ranks(trial.standing for trial in record.ended)
+    """Each from 0 to 1, the largest first. Empty if the trials do not tell."""
+    rank = ranks(map(record.standing, record.ended))
     explained = {}
     for dimension in record.space:
         places = [(dimension.place_of(t.values[dimension.name]), t) for t in record.ended]
-        points = [(place, rank[trial.standing]) for place, trial in places if place is not None]
+        points = [
+            (place, rank[record.standing(trial)]) for place, trial in places if place is not None
+        ]
         has_enough = len(points) >= _FEWEST_TRIALS
         explained[dimension.name] = _explained(dimension, *np.array(points).T) if has_enough else 0
-    total = sum(explained.values())
     order = sorted(explained, key=lambda name: -explained[name])
-    return {name: explained[name] / total for name in order if total}
+    return {name: explained[name] for name in order if any(explained.values())}
 
 
 def _explained(dimension: Dimension, places: Array, results: Array) -> float:

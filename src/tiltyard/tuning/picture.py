@@ -83,6 +83,7 @@ def _draw_shares(axes: Axes, shares: Mapping[str, float]) -> None:
         axes.set_axis_off()
         return
     axes.barh(range(len(shares)), list(shares.values()), tick_label=list(map(label, shares)))
+    axes.set(xlim=(0, 1), xlabel="Share of the trials' order that it explains")
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right"]].set_visible(False)

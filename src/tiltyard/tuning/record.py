@@ -39,14 +39,6 @@ class Trial(BaseModel):
     reruns: dict[int, Score | None] = {}  # on each fresh seed; None where it failed
 
     @property
-    def standing(self) -> tuple[int, int, Score]:
-        """Higher is better. A pruned trial's score is of an earlier time."""
-        if self.score is None:
-            return 0, 0, Score(0, 0)
-        is_whole = self.state is State.FINISHED
-        return (2, 0, self.score) if is_whole else (1, max(self.curve), self.score)
-
-    @property
     def fresh_score(self) -> Score | None:
         scores = [score for score in self.reruns.values() if score]
         return Score(*map(fmean, zip(*scores, strict=True))) if scores else None
@@ -84,22 +76,38 @@ class StudyRecord(BaseModel):
         return [trial for trial in self.trials if trial.state is not State.OPEN]
 
     @property
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state is State.FINISHED]
+
+    def standing(self, trial: Trial) -> tuple[Any, ...]:
+        """In the search. Higher is better.
+
+        A pruned trial comes just after every finished one that was ahead of it at that time.
+        """
+        if trial.score is None:
+            return (0,)
+        if trial.state is State.FINISHED:
+            return 1, trial.score, 1
+        tenth = max(trial.curve)
+        ahead = (t.score for t in self.finished if t.curve.get(tenth, trial.score) > trial.score)
+        return 1, min(filter(None, ahead), default=trial.score), 0, tenth, trial.score
+
+    @property
     def leaders(self) -> list[Trial]:
         """By their scores in the search, the best first. In a tie, the earlier one."""
-        finished = [trial for trial in self.trials if trial.state is State.FINISHED]
-        return sorted(finished, key=lambda trial: trial.standing, reverse=True)[:LEADERS]
+        return sorted(self.finished, key=self.standing, reverse=True)[:LEADERS]
 
     @property
     def ranking(self) -> list[Trial]:
         """The best first. Once all leaders have had fresh seeds, only those decide between them."""
-        by_search = sorted(self.ended, key=lambda trial: trial.standing, reverse=True)
+        by_search = sorted(self.ended, key=self.standing, reverse=True)
         if not all(leader.reruns for leader in self.leaders):
             return by_search
         return sorted(by_search, key=_on_fresh_seeds, reverse=True)
 
     @property
     def best(self) -> Trial | None:
-        return self.ranking[0] if self.leaders else None
+        return next((trial for trial in self.ranking if trial.state is State.FINISHED), None)
 
 
 def ranks(keys: Iterable[Any]) -> dict[Any, float]:

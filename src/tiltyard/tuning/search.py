@@ -49,7 +49,7 @@ def suggest(record: StudyRecord) -> dict[str, Any] | None:
 
 def should_prune(record: StudyRecord, trial: Trial) -> bool:
     """Whether its best so far is below the median that finished trials had at this point."""
-    finished = [each for each in record.trials if each.state is State.FINISHED]
+    finished = record.finished
     rank = ranks(score for each in (*finished, trial) for score in each.curve.values())
 
     def curve(of: Trial) -> dict[int, float]:
@@ -70,7 +70,7 @@ def should_prune(record: StudyRecord, trial: Trial) -> bool:
 def _study(record: StudyRecord, sampler: BaseSampler) -> optuna.Study:
     """Pruned and failed trials are in it as poor ones, or the search would go back to them."""
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    rank = ranks(trial.standing for trial in record.ended)
+    rank = ranks(map(record.standing, record.ended))
     distributions = {each.name: _distribution(each) for each in record.space}
     for trial in record.trials:
         if params := _params(record.space, trial):
@@ -78,7 +78,7 @@ def _study(record: StudyRecord, sampler: BaseSampler) -> optuna.Study:
             study.add_trial(
                 create_trial(
                     state=TrialState.RUNNING if is_open else TrialState.COMPLETE,
-                    value=None if is_open else rank[trial.standing],
+                    value=None if is_open else rank[record.standing(trial)],
                     params=params,
                     distributions=distributions,
                 )
