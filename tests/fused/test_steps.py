@@ -6,7 +6,7 @@ from tests.support.learning import build, give, gradient_steps, reported
 from tiltyard.algorithms.on_policy import OnPolicy
 from tiltyard.algorithms.sac import SAC
 from tiltyard.experience.rollout import TERMINAL, TRAJECTORY, Rollout, row_type
-from tiltyard.fused import ppo as fused_ppo
+from tiltyard.fused import apart
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 HYPER = {
@@ -19,8 +19,8 @@ ACTIONS = [ActionSpec(2), ActionSpec(0, (2, 3)), ActionSpec(1, (4,))]
 
 @pytest.fixture(autouse=True)
 def every_core_takes_a_shard(monkeypatch):
-    monkeypatch.setattr(fused_ppo, "_LEAST_SHARD_WORK", 1)
-    monkeypatch.setattr(fused_ppo, "_LEAST_SHARD_ROWS", 1)
+    monkeypatch.setattr(apart, "_LEAST_SHARD_WORK", 1)
+    monkeypatch.setattr(apart, "_LEAST_SHARD_ROWS", 1)
 
 
 def updated(trainer, actions, reward=1.0, one_by_one=False, updates=2, **keys):

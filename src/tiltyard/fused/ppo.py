@@ -1,28 +1,22 @@
 """PPO's arithmetic without autograd. `algorithms.ppo` is the reference."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
 
-from tiltyard.algorithms.algorithm import Minibatches, Part, Setup
+from tiltyard.algorithms.algorithm import Setup
 from tiltyard.algorithms.on_policy import OnPolicyBatch, Scheduled
-from tiltyard.algorithms.optim import CpuAdam
 from tiltyard.algorithms.ppo import APPO, PPO, PPOModel
+from tiltyard.experience.buffer import Buffer
+from tiltyard.fused.apart import LearnsApart
 from tiltyard.fused.conv_net import ConvNet, layout_of
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.ppo_steps import NetworkSteps
 from tiltyard.fused.stack import Stack, joined
-from tiltyard.fused.steps import WORK_AT_ONCE, pieces
 from tiltyard.networks.body import is_dense
 from tiltyard.networks.model import span_of
 from tiltyard.networks.network import Network
 from tiltyard.specs import Array, Sequences
-
-# Both are weights x rows. A save waits for the critic's steps, which then take a second or two.
-_MOST_WORK_LEFT = 4 * 10**10
-_LEAST_SHARD_WORK, _LEAST_SHARD_ROWS = 5 * 10**5, 32
 
 
 class _DenseNetwork:
@@ -82,7 +76,7 @@ def _part(sequences: Sequences, rows: slice, memory: Array | None) -> Sequences:
     return Sequences([values[rows] for values in sequences.observations], memory, sequences.lengths)
 
 
-class FusedPPO(PPO):
+class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
     """Where the two networks can learn apart, `ppo_steps` makes many steps at once.
 
     Otherwise each takes a thread for one step, and with more threads the rows are split too.
@@ -112,24 +106,13 @@ class FusedPPO(PPO):
             )
             self._shards = [_Shard(model, actor, critic, self._total)]
             self._critics = [ConvNet(model.critic, model.flat, threads.cores)]
-        # Other learners, or a limit on the whole gradient, would tie the actor to the critic.
-        is_tied = setup.peers.size > 1 or self._hyper.max_grad_norm is not None
-        self._apart: tuple[NetworkSteps, NetworkSteps] | None = None
-        self._is_critic_behind = False
-        self._unreported = 0  # minibatches, whose losses wait for the critic's
-        if dense and not (is_tied or model.shared_critic):
-            size, weights = self._hyper.batch_size, span_of(model.actor).stop
-            most = min(size * weights // _LEAST_SHARD_WORK, size // _LEAST_SHARD_ROWS)
-            shards = max(min(threads.cores, most, self._sequences_per_batch), 1)
-            gradients = np.zeros((shards, len(self._total)), np.float32)
-            self._apart = (
+        if dense and not (self._is_tied or model.shared_critic):
+            gradients = self._shard_gradients()
+            self._networks = (
                 NetworkSteps(model, model.actor, gradients, threads),
                 NetworkSteps(model, model.critic, gradients, threads),
             )
-            self._spare_cores = threads.cores - shards
-            self.rows_at_once, self.rows_left = WORK_AT_ONCE // weights, _MOST_WORK_LEFT // weights
-            model.before_reading = self._wait_for_critic
-            setup.statistics.before_drain = self._finish_update
+            self._learn_apart(*self._networks, len(gradients))
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         rows = len(sequences.observations[0])
@@ -162,59 +145,11 @@ class FusedPPO(PPO):
             self._total += gradient
         self._loss_sums += abs(sum(losses[::2])), sum(losses[1::2])
 
-    def _train(self, drawn: Minibatches, now: Scheduled) -> Iterator[Part]:
-        """Acting needs only the actor, so the critic's last steps are made while the game plays."""
-        if self._apart is None:
-            yield from super()._train(drawn, now)
-            return
-        actor, critic = self._apart
-        background = self._threads.cores // 2  # the game needs cores too
-        at_first = min(self._spare_cores, background)
-        for piece in pieces(drawn, self.buffer, self.rows_left):
-            self._finish_update()
-            batch, steps = self._batch(piece.starts), len(piece.counts)
-            inputs = joined(batch.sequences.observations)
-            actor.prepare(batch, inputs, steps, now)
-            critic.prepare(batch, inputs, steps, now)
-            self._is_critic_behind = True
-            critic.start(at_first)
-            minibatches = piece.starts.reshape(steps, -1)
-            at_once = max(self.rows_at_once * steps // len(inputs), 1)
-            for first in range(0, steps, at_once):
-                last = min(first + at_once, steps)
-                actor.finish(last)
-                self.model.adam_steps.fill_(actor.descent.counts[last])
-                if last == steps:
-                    critic.start(background - at_first)
-                yield from (Part(each, 1.0) for each in minibatches[first:last])
-        if self._cloning or not background:  # cloning's optimiser goes over all the parameters
-            self._finish_update()
-
-    def _targets(self) -> tuple[Array, Array]:
-        self._finish_update()
-        return super()._targets()
-
-    def _report_losses(self, parts: int) -> None:
-        if self._is_critic_behind:
-            self._unreported = parts
-        else:
-            super()._report_losses(parts)
-
-    def _wait_for_critic(self) -> None:
-        if self._apart and self._is_critic_behind:
-            self._apart[1].finish()
-
-    def _finish_update(self) -> None:
-        if not (self._apart and self._is_critic_behind):
-            return
-        self._wait_for_critic()
-        self._is_critic_behind = False
-        self.loss_sums += torch.tensor([network.loss for network in self._apart])
-        assert isinstance(self.optimizer, CpuAdam)
-        self.optimizer.skipped += max(network.descent.skipped for network in self._apart)
-        if self._unreported:
-            self._report_losses(self._unreported)
-            self._unreported = 0
+    def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
+        batch = self._batch(starts)
+        inputs = joined(batch.sequences.observations)
+        for network in self._networks:
+            network.prepare(batch, inputs, steps, now)
 
     def _dense_shard(self, is_first: bool) -> _Shard:
         model = self.model

@@ -1,7 +1,4 @@
-"""The gradient steps of one of PPO's two networks, on several threads and with no Python.
-
-Adam treats each parameter by itself, so neither network need wait for the other.
-"""
+"""The gradient steps of one of PPO's two networks, on several threads and with no Python."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,15 +7,15 @@ import numpy as np
 
 from tiltyard.algorithms.on_policy import OnPolicyBatch, Scheduled
 from tiltyard.algorithms.optim import squared_norm
-from tiltyard.algorithms.ppo import PPOModel
+from tiltyard.fused.apart import Steps, descend_share
 from tiltyard.fused.conv_net import layout_of
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack
-from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descend, descent_of, row_edges
+from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descent_of, row_edges
 from tiltyard.kernels.jit import kernel, part_of_kernel
-from tiltyard.kernels.phases import Phases, next_task, task_done
+from tiltyard.kernels.phases import next_task, task_done
 from tiltyard.kernels.threads import ThreadPool
-from tiltyard.networks.model import span_of
+from tiltyard.networks.model import Model, span_of
 from tiltyard.networks.network import Network
 from tiltyard.specs import Array
 
@@ -51,13 +48,9 @@ class _Objective(NamedTuple):
     beta: float
 
 
-class NetworkSteps:
-    """`gradients` has a row for each shard of a minibatch, laid out as the parameters are."""
-
-    def __init__(
-        self, model: PPOModel, network: Network, gradients: Array, pool: ThreadPool
-    ) -> None:
-        self._model, self._gradients, self._pool = model, gradients, pool
+class NetworkSteps(Steps):
+    def __init__(self, model: Model, network: Network, gradients: Array, pool: ThreadPool) -> None:
+        super().__init__(model, gradients, pool)
         self._is_actor = network is model.actor
         self._span, layout = span_of(network), layout_of(network)
         self._outputs = layout.outputs
@@ -94,7 +87,7 @@ class NetworkSteps:
             float(now.beta),
         )
         self.descent = descent_of(model, now.learning_rate, steps, shards)
-        self._losses = np.zeros((steps, shards))
+        self._losses = np.zeros((steps, shards, 1))
         rows = int(np.diff(examples.row_edges).max())
         given = objective, examples, self.descent, self._gradients, self._losses
 
@@ -106,20 +99,7 @@ class NetworkSteps:
             _train(stack.with_room(rows), *given, progress, end, thread)
             self._spare_stacks.append(stack)
 
-        self._phases = Phases(work, shards, self._pool)
-
-    @property
-    def loss(self) -> float:
-        """The sum of the minibatches' absolute losses."""
-        return float(np.abs(self._losses.sum(axis=1)).sum())
-
-    def start(self, threads: int) -> None:
-        """Make all the steps on other threads."""
-        self._phases.start(PHASES_PER_STEP * len(self._losses), threads)
-
-    def finish(self, steps: int | None = None) -> None:
-        """Return when so many steps are made, or all."""
-        self._phases.finish(PHASES_PER_STEP * (steps or len(self._losses)))
+        self._share_out(work)
 
 
 @kernel
@@ -134,7 +114,7 @@ def _train(
     end: int,
     thread: int,
 ) -> None:
-    shards, first, size = len(gradients), objective.start, objective.end - objective.start
+    shards = len(gradients)
     while True:
         phase, shard = next_task(progress, end, thread)
         if phase < 0:
@@ -145,18 +125,12 @@ def _train(
             weight = 1 / (
                 examples.row_edges[(step + 1) * shards] - examples.row_edges[step * shards]
             )
-            losses[step, shard] = _differentiate(
+            losses[step, shard, 0] = _differentiate(
                 layers, objective, examples, part, weight, descent.values, gradient
             )
-            descent.norms[shard] = squared_norm(gradient[first : objective.end])
+            descent.norms[shard] = squared_norm(gradient[objective.start : objective.end])
         else:
-            low, high = first + size * shard // shards, first + size * (shard + 1) // shards
-            total = gradients[0][low:high]
-            for other in range(1, shards):
-                added = gradients[other][low:high]
-                for i in range(len(total)):
-                    total[i] += added[i]
-            descend(descent, step, gradients[0], low, high)
+            descend_share(descent, step, gradients, objective.start, objective.end, shard)
         task_done(progress)
 
 

@@ -1,0 +1,153 @@
+"""An actor and a critic that make their gradient steps apart, on several threads.
+
+Adam treats each parameter by itself, so neither network need wait for the other.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from tiltyard.algorithms.algorithm import Minibatches, Part
+from tiltyard.algorithms.on_policy import B, M, OnPolicy, Scheduled
+from tiltyard.algorithms.optim import CpuAdam
+from tiltyard.fused.steps import PHASES_PER_STEP, WORK_AT_ONCE, Descent, descend, pieces
+from tiltyard.kernels.jit import kernel
+from tiltyard.kernels.phases import Phases
+from tiltyard.kernels.threads import ThreadPool
+from tiltyard.networks.model import Model, span_of
+from tiltyard.specs import Array
+
+# Both are weights x rows. A save waits for the critic's steps, which then take a second or two.
+_MOST_WORK_LEFT = 4 * 10**10
+_LEAST_SHARD_WORK, _LEAST_SHARD_ROWS = 5 * 10**5, 32
+
+
+class Steps:
+    """One network's steps. `gradients` has a row for each shard, laid out as the parameters are."""
+
+    descent: Descent
+    _losses: Array  # [steps, shards, kinds]
+
+    def __init__(self, model: Model, gradients: Array, pool: ThreadPool) -> None:
+        self._model, self._gradients, self._pool = model, gradients, pool
+
+    @property
+    def losses(self) -> list[float]:
+        """Of each kind, the sum of the minibatches' absolute losses."""
+        return list(np.abs(self._losses.sum(axis=1)).sum(axis=0))
+
+    def start(self, threads: int) -> None:
+        """Make all the steps on other threads."""
+        self._phases.start(PHASES_PER_STEP * len(self._losses), threads)
+
+    def finish(self, steps: int | None = None) -> None:
+        """Return when so many steps are made, or all."""
+        self._phases.finish(PHASES_PER_STEP * (steps or len(self._losses)))
+
+    def _share_out(self, work: Callable[[Array, int, int], None]) -> None:
+        self._phases = Phases(work, self._losses.shape[1], self._pool)
+
+
+@kernel
+def descend_share(
+    descent: Descent, step: int, gradients: Array, start: int, end: int, shard: int
+) -> None:
+    """Sum the shards' gradients over one's share of these parameters, and move that share."""
+    shards, size = len(gradients), end - start
+    low, high = start + size * shard // shards, start + size * (shard + 1) // shards
+    total = gradients[0][low:high]
+    for other in range(1, shards):
+        added = gradients[other][low:high]
+        for i in range(len(total)):
+            total[i] += added[i]
+    descend(descent, step, gradients[0], low, high)
+
+
+class LearnsApart(OnPolicy[M, B]):
+    """It steps one by one as its other base does, unless it has called `_learn_apart`."""
+
+    _apart: tuple[Steps, Steps] | None = None
+    _is_critic_behind = False
+    _unreported = 0  # minibatches, whose losses wait for the critic's
+
+    @abstractmethod
+    def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
+        """Give both networks these minibatches, which have equally many sequences."""
+
+    @property
+    def _critic_cost(self) -> int:
+        """How many times the actor's work the critic has with a row."""
+        return 1
+
+    def _shard_gradients(self) -> Array:
+        size, weights = self._hyper.batch_size, span_of(self.model.actor).stop
+        most = min(size * weights // _LEAST_SHARD_WORK, size // _LEAST_SHARD_ROWS)
+        shards = max(min(self._setup.thread_pool.cores, most, self._sequences_per_batch), 1)
+        return np.zeros((shards, len(self.model.flat.values)), np.float32)
+
+    @property
+    def _is_tied(self) -> bool:
+        """Other learners, or a limit on the whole gradient, tie the actor to the critic."""
+        return self._setup.peers.size > 1 or self._hyper.max_grad_norm is not None
+
+    def _learn_apart(self, actor: Steps, critic: Steps, shards: int) -> None:
+        weights = span_of(self.model.actor).stop
+        self._apart = actor, critic
+        self._spare_cores = self._setup.thread_pool.cores - shards
+        self.rows_at_once, self.rows_left = WORK_AT_ONCE // weights, _MOST_WORK_LEFT // weights
+        self.model.before_reading = self._wait_for_critic
+        self._setup.statistics.before_drain = self._finish_update
+
+    def _train(self, drawn: Minibatches, now: Scheduled) -> Iterator[Part]:
+        """Acting needs only the actor, so the critic's last steps are made while the game plays."""
+        if self._apart is None:
+            yield from super()._train(drawn, now)
+            return
+        actor, critic = self._apart
+        background = self._setup.thread_pool.cores // 2  # the game needs cores too
+        at_first = min(self._spare_cores, background)
+        for piece in pieces(drawn, self.buffer, self.rows_left // self._critic_cost):
+            self._finish_update()
+            steps, rows = len(piece.counts), int(self.buffer.sequence[piece.starts].sum())
+            self._prepare(piece.starts, steps, now)
+            self._is_critic_behind = True
+            critic.start(at_first)
+            minibatches = piece.starts.reshape(steps, -1)
+            at_once = max(self.rows_at_once * steps // rows, 1)
+            for first in range(0, steps, at_once):
+                last = min(first + at_once, steps)
+                actor.finish(last)
+                self.model.adam_steps.fill_(actor.descent.counts[last])
+                if last == steps:
+                    critic.start(background - at_first)
+                yield from (Part(each, 1.0) for each in minibatches[first:last])
+        if self._cloning or not background:  # cloning's optimiser goes over all the parameters
+            self._finish_update()
+
+    def update(self, step: int) -> Iterator[None]:
+        self._finish_update()
+        yield from super().update(step)
+
+    def _report_losses(self, parts: int) -> None:
+        if self._is_critic_behind:
+            self._unreported = parts
+        else:
+            super()._report_losses(parts)
+
+    def _wait_for_critic(self) -> None:
+        if self._apart and self._is_critic_behind:
+            self._apart[1].finish()
+
+    def _finish_update(self) -> None:
+        if not (self._apart and self._is_critic_behind):
+            return
+        self._wait_for_critic()
+        self._is_critic_behind = False
+        self.loss_sums += torch.tensor([loss for each in self._apart for loss in each.losses])
+        assert isinstance(self.optimizer, CpuAdam)
+        self.optimizer.skipped += max(network.descent.skipped for network in self._apart)
+        if self._unreported:
+            self._report_losses(self._unreported)
+            self._unreported = 0
