@@ -1,6 +1,7 @@
 """The fused back end against autograd, on the same flat memory."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
+from tests.support.experience import random_mates
 from tests.support.learning import fused
 from tests.support.specs import (
     action_specs,
@@ -21,8 +23,11 @@ from tests.support.specs import (
 )
 from tiltyard.algorithms.dsac import DSAC, DSACBatch
 from tiltyard.algorithms.on_policy import OnPolicyBatch, Scheduled
+from tiltyard.algorithms.poca import POCA
 from tiltyard.algorithms.ppo import PPO
 from tiltyard.algorithms.sac import SAC, SACBatch
+from tiltyard.experience.rollout import INTERRUPTED, TRAJECTORY, Rollout, observations_of
+from tiltyard.fused import apart
 from tiltyard.fused.conv_net import ConvNetActor, suits_conv_net
 from tiltyard.kernels.actions import flat_actions
 from tiltyard.kernels.threads import ThreadPool
@@ -82,20 +87,25 @@ def behavior_of(trainer, network, signals, rows, **hyper):
     return settings.replace(network_settings=network)
 
 
-def assert_same(algorithm, reference, *arguments):
+def assert_same_gradient(algorithm, reference, method, *arguments):
     flat = algorithm.model.flat
-    assert type(algorithm).gradient is not reference.gradient
+    ours, theirs = getattr(type(algorithm), method), getattr(reference, method)
+    assert ours is not theirs
     flat.gradient.fill_(np.nan)  # each back end must write all of it
-    reference.gradient(algorithm, *arguments)
+    theirs(algorithm, *arguments)
     expected, expected_losses = flat.gradient.numpy().copy(), algorithm.loss_sums.tolist()
     flat.gradient.fill_(np.nan)
     for _ in range(2):  # nothing may carry over from one minibatch to the next
         algorithm.loss_sums.zero_()
-        algorithm.gradient(*arguments)
+        ours(algorithm, *arguments)
         assert algorithm.loss_sums.tolist() == pytest.approx(expected_losses, rel=1e-3, abs=1e-4)
         tolerance = 2e-5 * max(np.abs(expected).max(), 1)
         assert np.isfinite(expected).all()
         np.testing.assert_allclose(flat.gradient.numpy(), expected, 1e-3, tolerance)
+
+
+def assert_same(algorithm, reference, *arguments):
+    assert_same_gradient(algorithm, reference, "gradient", *arguments)
     if reference is DSAC:  # which has no V
         return
     sequences = arguments[0].sequences
@@ -176,6 +186,43 @@ def compare_ppo(behavior, rows, signals, shared, cores, seed, shaking=0.3):
     )
 
     assert_same(ppo, PPO, batch, Scheduled(epsilon=0.2, beta=0.05, learning_rate=0))
+    thread_pool.close()
+
+
+@examples(max_examples=60)
+@given(
+    behavior=behaviors(dense=True),
+    width=st.sampled_from([8, 12, 40]),
+    rows=st.integers(1, 30),
+    mates=st.integers(0, 4),
+    signals=st.integers(1, 3),
+    cores=st.sampled_from([1, 2, 6]),
+    seed=st.integers(0, 999),
+)
+def test_poca_gradient_equals_autograds(behavior, width, rows, mates, signals, cores, seed):
+    spec, settings = behavior
+    rng, thread_pool = np.random.default_rng(seed), EagerThreadPool(cores)
+    settings = settings.replace(memory=None, hidden_units=(width, *settings.widths[1:]))
+    with patch.multiple(apart, _LEAST_SHARD_WORK=1, _LEAST_SHARD_ROWS=1):
+        poca = fused(behavior_of("poca", settings, signals, 30), spec, seed, thread_pool)
+    shake(poca.model.flat, seed)
+    poca.model.critic.largest_group.fill_(5)
+    records = np.zeros(rows + 1, poca.buffer.rows.dtype)
+    for column in (*observations_of(records), records["continuous"], records["log_prob"]):
+        column[:] = normal(rng, *column.shape)
+    records["allowed"] = random_masks(spec.actions, rows + 1, rng)
+    records["discrete"] = random_choices(spec.actions, records["allowed"], rng)
+    trajectories = np.zeros(1, TRAJECTORY)
+    trajectories["steps"], trajectories["ending"] = rows, INTERRUPTED
+    poca.absorb(Rollout(records, trajectories, random_mates(records, mates, rng)))
+
+    starts, now = np.arange(rows), Scheduled(epsilon=0.2, beta=0.05, learning_rate=0)
+    estimates, _ = POCA._values_and_baselines(poca, starts, None, None)
+    found, _ = poca._values_and_baselines(starts, None, None)
+    np.testing.assert_allclose(found, estimates, 1e-4, 1e-4)
+    poca._advantage, poca._returns = normal(rng, rows), normal(rng, rows, signals)
+    poca._baselines = estimates[:, 1] + 0.3 * normal(rng, rows, signals)  # half are clipped
+    assert_same_gradient(poca, POCA, "_differentiate", rng.permutation(starts), now)
     thread_pool.close()
 
 

@@ -1,7 +1,10 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 
+from tests.support.experience import random_mates
 from tests.support.learning import build, give, gradient_steps, reported
 from tiltyard.algorithms.on_policy import OnPolicy
 from tiltyard.algorithms.sac import SAC
@@ -11,6 +14,7 @@ from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 HYPER = {
     "ppo": {"batch_size": 20, "buffer_size": 100, "learning_rate": 0.01},
+    "poca": {"batch_size": 20, "buffer_size": 100, "learning_rate": 0.01},
     "sac": {"batch_size": 20, "buffer_size": 500, "learning_rate": 0.01, "steps_per_update": 7},
 }
 MEMORY = {"sequence_length": 4, "memory_size": 8}
@@ -26,9 +30,9 @@ def every_core_takes_a_shard(monkeypatch):
 def updated(trainer, actions, reward=1.0, one_by_one=False, updates=2, **keys):
     spec = BehaviorSpec((ObservationSpec("a", (3,)), ObservationSpec("b", (2,))), actions)
     algorithm, setup = build(trainer, HYPER[trainer], spec=spec, **keys)
-    algorithm.rows_at_once, algorithm.rows_left = 90, 250
+    algorithm.rows_at_once, algorithm.rows_left = 90, 10_000 if trainer == "poca" else 250
     if one_by_one:
-        reference = OnPolicy if trainer == "ppo" else SAC
+        reference = SAC if trainer == "sac" else OnPolicy
         algorithm._train = lambda *given: reference._train(algorithm, *given)
     random = np.random.default_rng(0)
     for update in range(1, updates + 1):
@@ -40,13 +44,15 @@ def updated(trainer, actions, reward=1.0, one_by_one=False, updates=2, **keys):
         rows["allowed"], rows["log_prob"] = True, -1
         trajectories = np.zeros(3, TRAJECTORY)
         trajectories["steps"], trajectories["ending"] = (41, 43, 46), TERMINAL
-        give(algorithm, Rollout(rows, trajectories))
+        mates = random_mates(rows, update, random) if trainer == "poca" else None
+        give(algorithm, Rollout(rows, trajectories, mates))
         assert gradient_steps(algorithm, 130 * update) >= 18
     return algorithm, setup
 
 
-@pytest.mark.parametrize("trainer", HYPER)
-@pytest.mark.parametrize("memory", [None, MEMORY])
+@pytest.mark.parametrize(
+    ("trainer", "memory"), [*product(["ppo", "sac"], [None, MEMORY]), ("poca", None)]
+)
 @pytest.mark.parametrize(("actions", "cores"), list(zip(ACTIONS, (1, 2, 3), strict=True)))
 def test_many_steps_at_once_are_the_steps_made_one_by_one(trainer, memory, actions, cores):
     at_once, its_setup = updated(trainer, actions, memory=memory, cores=cores)
@@ -66,12 +72,13 @@ def test_the_result_is_the_same_when_no_other_thread_comes_to_help(trainer, monk
     torch.testing.assert_close(alone.model.flats(), helped.model.flats(), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
 @pytest.mark.parametrize("read", ["weights", "optimizer_state"])
-def test_what_is_saved_has_the_steps_that_the_critic_had_left(read, monkeypatch):
-    whole, setup = updated("ppo", ACTIONS[0], cores=2)
+def test_what_is_saved_has_the_steps_that_the_critic_had_left(trainer, read, monkeypatch):
+    whole, setup = updated(trainer, ACTIONS[0], cores=2)
     reported(setup)
     monkeypatch.setattr(type(setup.thread_pool), "start", lambda *_: None)
-    behind, _ = updated("ppo", ACTIONS[0], cores=2)
+    behind, _ = updated(trainer, ACTIONS[0], cores=2)
 
     assert np.array_equal(behind.model.actor_weights(), whole.model.actor_weights())
     assert not behind.model.flat.values.equal(whole.model.flat.values)

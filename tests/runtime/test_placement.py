@@ -32,7 +32,9 @@ def choose(spec, behavior=None, may_measure=False, **flags):
 
 def test_dense_networks_are_fused_unless_torch_is_asked_for():
     assert str(choose(DENSE, cpu=True)[0]) == "learns on cpu (fused) and acts on cpu (fused)"
-    assert not choose(DENSE, {"trainer_type": "poca"}, cpu=True)[0].learns_fused
+    assert choose(DENSE, {"trainer_type": "poca"}, cpu=True)[0].learns_fused
+    remembering = {"trainer_type": "poca", "network_settings": {"memory": {}}}
+    assert not choose(DENSE, remembering, cpu=True)[0].learns_fused
     assert "fused" not in str(choose(DENSE, cpu=True, backend="torch")[0])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tiltyard.experience.groups import GroupRecorder
 from tiltyard.experience.recorder import Recorder
-from tiltyard.experience.rollout import row_type
+from tiltyard.experience.rollout import NO_MATE, Mates, row_type
 from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -45,6 +45,13 @@ class GroupScript(Script):
         super().__init__(network=network)
         self.recorder = GroupRecorder(self.rows, horizon, 10**6, collector=0, with_mates=True)
         self.groups = groups
+
+
+def random_mates(rows, most, random):
+    """Each of these rows gets up to so many of them as its mates."""
+    places = random.integers(len(rows), size=(len(rows), most))
+    places[np.arange(most) >= random.integers(most + 1, size=(len(rows), 1))] = NO_MATE
+    return Mates(rows, places, np.zeros(len(rows), np.float32))
 
 
 def mates_of(rollout):

@@ -1,6 +1,7 @@
 """MA-POCA (Cohen et al. 2022): PPO's actor, judged against what its groupmates did.
 
 In the paper's order: the critic with its counterfactual baseline, the targets, and the losses.
+`fused.poca` does the same arithmetic faster on a CPU.
 """
 
 import math
@@ -191,23 +192,24 @@ class POCA(OnPolicy[POCAModel, GroupBuffer]):
     def _group_inputs(
         self, rows: Array, memory: Array | None, lengths: Array | None
     ) -> GroupInputs:
-        context, normalizer = self.buffer.context, self._setup.normalizer
-        places = self.buffer.mates[rows]
-        is_mate = places != NO_MATE
-        seen, places[is_mate] = np.unique(places[is_mate], return_inverse=True)
-        own, theirs = (
-            observe(self.buffer.rows, rows, normalizer),
-            observe(context, seen, normalizer),
-        )
+        own = observe(self.buffer.rows, rows, self._setup.normalizer)
+        theirs, actions, places = self._mates_of(rows)
         observations = [np.concatenate(pair) for pair in zip(own, theirs, strict=True)]
-        actions = flat_actions(
-            context["continuous"][seen], context["discrete"][seen], self._setup.spec.actions
-        )
-        places = np.ascontiguousarray(places[:, is_mate.any(axis=0)])
         device = self.model.device
         inputs = inputs_of(Sequences(observations, memory, lengths), device)
         mates = tensor(actions, device), tensor(places, device)
         return GroupInputs(inputs.observations, *mates, inputs.memory, lengths)
+
+    def _mates_of(self, rows: Array) -> tuple[list[Array], Array, Array]:
+        """The observations and actions of these rows' mates, and each row's places among them."""
+        context, places = self.buffer.context, self.buffer.mates[rows]
+        is_mate = places != NO_MATE
+        seen, places[is_mate] = np.unique(places[is_mate], return_inverse=True)
+        actions = flat_actions(
+            context["continuous"][seen], context["discrete"][seen], self._setup.spec.actions
+        )
+        places = np.ascontiguousarray(places[:, is_mate.any(axis=0)])
+        return observe(context, seen, self._setup.normalizer), actions, places
 
     def _note_largest_group(self) -> None:
         peers, mates = self._setup.peers, self.buffer.mates[: len(self.buffer)]

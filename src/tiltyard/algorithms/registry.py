@@ -252,6 +252,7 @@ class TrainerSpec:
     critic: str  # a critic's weights move only between trainers with the same word here
     fused: str | None = None  # its subclass for the fused back end, which takes dense networks
     fuses_images: bool = False  # that subclass also takes images and goals, given its own critic
+    fuses_memory: bool = True  # and an LSTM
     squashed: bool = False  # the actor's head gives a deviation too, and tanh bounds its actions
     groups: bool = False  # its critic attends to an agent's groupmates
     asynchronous: bool = False  # the game always plays on during an update
@@ -261,6 +262,9 @@ class TrainerSpec:
     streams: bool = False  # it takes steps as they come, and reads on across a trajectory's cut
     longest_hold: int = 1  # decisions for which an agent in training may keep its noise
     network: Mapping[str, Any] = field(default_factory=dict)  # its own defaults of those settings
+
+    def fused_for(self, has_memory: bool) -> str | None:
+        return self.fused if self.fuses_memory or not has_memory else None
 
 
 AUTO = "auto"
@@ -307,6 +311,8 @@ TRAINERS = {
         OnPolicySettings,
         "tiltyard.algorithms.poca:POCA",
         critic="group",
+        fused="tiltyard.fused.poca:FusedPOCA",
+        fuses_memory=False,
         groups=True,
         in_ml_agents=True,
     ),

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from torch import nn
 
 from tiltyard.algorithms.algorithm import Minibatches, Part
 from tiltyard.algorithms.on_policy import B, M, OnPolicy, Scheduled
 from tiltyard.algorithms.optim import CpuAdam
-from tiltyard.fused.steps import PHASES_PER_STEP, WORK_AT_ONCE, Descent, descend, pieces
+from tiltyard.fused.steps import PHASES_PER_STEP, WORK_AT_ONCE, Descent, descend, descent_of, pieces
 from tiltyard.kernels.jit import kernel
 from tiltyard.kernels.phases import Phases
 from tiltyard.kernels.threads import ThreadPool
@@ -27,11 +28,9 @@ _LEAST_SHARD_WORK, _LEAST_SHARD_ROWS = 5 * 10**5, 32
 class Steps:
     """One network's steps. `gradients` has a row for each shard, laid out as the parameters are."""
 
-    descent: Descent
-    _losses: Array  # [steps, shards, kinds]
-
-    def __init__(self, model: Model, gradients: Array, pool: ThreadPool) -> None:
-        self._model, self._gradients, self._pool = model, gradients, pool
+    def __init__(self, model: Model, network: nn.Module, gradients: Array, pool: ThreadPool):
+        self._model, self._span = model, span_of(network)
+        self._gradients, self._pool = gradients, pool
 
     @property
     def losses(self) -> list[float]:
@@ -45,6 +44,19 @@ class Steps:
     def finish(self, steps: int | None = None) -> None:
         """Return when so many steps are made, or all."""
         self._phases.finish(PHASES_PER_STEP * (steps or len(self._losses)))
+
+    def differentiate(self) -> None:
+        """In place of a single step, write its gradient into the model."""
+        self._phases.finish(1)
+        shards = self._gradients[: self._losses.shape[1], self._span]
+        shards.sum(axis=0, out=self._model.flat.gradient.numpy()[self._span])
+
+    def _begin(self, sequences: int, steps: int, now: Scheduled, kinds: int) -> Array:
+        """For so many kinds of loss. Return where each step's shards begin among the sequences."""
+        shards = min(len(self._gradients), sequences // steps)
+        self.descent = descent_of(self._model, now.learning_rate, steps, shards)
+        self._losses = np.zeros((steps, shards, kinds))
+        return np.arange(steps * shards + 1) * sequences // (steps * shards)
 
     def _share_out(self, work: Callable[[Array, int, int], None]) -> None:
         self._phases = Phases(work, self._losses.shape[1], self._pool)

@@ -11,7 +11,7 @@ from tiltyard.fused.apart import Steps, descend_share
 from tiltyard.fused.conv_net import layout_of
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack
-from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descent_of, row_edges
+from tiltyard.fused.steps import PHASES_PER_STEP, Descent, row_edges
 from tiltyard.kernels.jit import kernel, part_of_kernel
 from tiltyard.kernels.phases import next_task, task_done
 from tiltyard.kernels.threads import ThreadPool
@@ -50,20 +50,18 @@ class _Objective(NamedTuple):
 
 class NetworkSteps(Steps):
     def __init__(self, model: Model, network: Network, gradients: Array, pool: ThreadPool) -> None:
-        super().__init__(model, gradients, pool)
+        super().__init__(model, network, gradients, pool)
         self._is_actor = network is model.actor
-        self._span, layout = span_of(network), layout_of(network)
+        layout = layout_of(network)
         self._outputs = layout.outputs
         self._stack = partial(Stack, model.flat.values.numpy(), layout)
         self._spare_stacks: list[Stack] = []
 
     def prepare(self, batch: OnPolicyBatch, inputs: Array, steps: int, now: Scheduled) -> None:
         """For so many minibatches of equally many sequences. The last ones must be finished."""
-        model, shards = self._model, len(self._gradients)
-        lengths = batch.sequences.lengths
+        model, lengths = self._model, batch.sequences.lengths
         memory = batch.sequences.memory if self._is_actor else batch.critic_memory
-        sequences = len(inputs if lengths is None else lengths)
-        edges = np.arange(steps * shards + 1) * sequences // (steps * shards)
+        edges = self._begin(len(inputs if lengths is None else lengths), steps, now, kinds=1)
         examples = _Examples(
             edges,
             row_edges(edges, lengths),
@@ -86,8 +84,6 @@ class NetworkSteps(Steps):
             float(now.epsilon),
             float(now.beta),
         )
-        self.descent = descent_of(model, now.learning_rate, steps, shards)
-        self._losses = np.zeros((steps, shards, 1))
         rows = int(np.diff(examples.row_edges).max())
         given = objective, examples, self.descent, self._gradients, self._losses
 
@@ -114,7 +110,7 @@ def _train(
     end: int,
     thread: int,
 ) -> None:
-    shards = len(gradients)
+    shards = losses.shape[1]
     while True:
         phase, shard = next_task(progress, end, thread)
         if phase < 0:
@@ -130,7 +126,7 @@ def _train(
             )
             descent.norms[shard] = squared_norm(gradient[objective.start : objective.end])
         else:
-            descend_share(descent, step, gradients, objective.start, objective.end, shard)
+            descend_share(descent, step, gradients[:shards], objective.start, objective.end, shard)
         task_done(progress)
 
 

@@ -123,7 +123,8 @@ class Learner:
             warm_steps=plan.warm_steps,
         )
         trainer = plan.settings.trainer
-        name = trainer.fused if trainer.fused and plan.placement.learns_fused else trainer.algorithm
+        fused = trainer.fused_for(plan.settings.network_settings.memory is not None)
+        name = fused if fused and plan.placement.learns_fused else trainer.algorithm
         self.algorithm: Algorithm = pkgutil.resolve_name(name)(self.setup)
         self._timers = clock
         self._steps_until_vote = 1

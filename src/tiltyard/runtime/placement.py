@@ -49,12 +49,14 @@ def choose_placement(
     dense = is_dense(spec.observations, settings.network_settings)
     trainer, has_critic = settings.trainer, settings.hyperparameters.critics > 0
     fuses_actor = dense or suits_conv_net(spec.observations, settings.network_settings)
-    fuses_update = bool(trainer.fused) if dense else trainer.fuses_images and has_critic
+    fused = trainer.fused_for(settings.network_settings.memory is not None)
+    fuses_update = bool(fused) if dense else trainer.fuses_images and has_critic
     on_cpu = Placement(fuses_actor, fuses_actor and fuses_update)
     if torch_settings.backend is Backend.FUSED and not on_cpu.learns_fused:
         raise SettingsError(
-            "The fused back end trains dense networks with PPO or SAC, and plain ones with images "
-            f"or goals with PPO, but {name!r} needs more. Use --backend auto."
+            "The fused back end trains dense networks, with memory too unless the trainer is POCA, "
+            f"and plain ones with images or goals with PPO, but {name!r} needs more. "
+            "Use --backend auto."
         )
     if torch_settings.backend is Backend.TORCH:
         on_cpu = Placement(False, False)
