@@ -18,6 +18,7 @@ from tiltyard.experience.rollout import (
     whole,
     widened,
 )
+from tiltyard.kernels.jit import kernel
 from tiltyard.specs import Array
 
 
@@ -38,33 +39,12 @@ class GroupRecorder(Recorder):
     def _meet(self, slots: Array, places: Array, rewards: Array, endings: int) -> None:
         if not len(slots):
             return
-        self._mates[places], self._mate_rewards[places] = NO_MATE, 0
-        rows, records = self._rows.view(self.row_type), len(slots)
-        if not rows["group"][places].any():
-            return
-
-        # The members are this message's records, then the living agents that were silent in it.
-        is_open, last = self._agents["open"], self._agents["last"]
-        is_silent = np.zeros(len(is_open), np.bool_)
-        is_silent[self._slots.living(int(rows["env"][places[0]]), int(rows["team"][places[0]]))] = 1
-        is_silent[slots] = False
-        silent = np.flatnonzero(is_silent & is_open)
-        members, latest = np.concatenate([slots, silent]), np.concatenate([places, last[silent]])
-        groups, was_alive = rows["group"][latest], is_open[members]
-        together = (groups[:records, None] == groups) & (groups != 0)
-        np.fill_diagonal(together, False)
-
-        earned = (rewards[:, 0] * was_alive[:records]) @ together
-        self._mate_rewards[last[members[was_alive]]] += earned[was_alive]
-        together[:endings] &= was_alive
-        together[endings:, :endings] = False
-        self._agents["leaves_group"][slots[:endings]] = together[:endings, endings:].any(axis=1)
-        if self._with_mates:
-            counts = together.sum(axis=1)
-            self._mates = widened(self._mates, int(counts.max()))
-            row, member = together.nonzero()
-            rank = np.arange(len(row)) - (np.cumsum(counts) - counts)[row]
-            self._mates[places[row], rank] = latest[member]
+        rows = self._rows.view(self.row_type)
+        first = rows[places[0]]
+        living = np.array(self._slots.living(int(first["env"]), int(first["team"])), np.int64)
+        given = self._agents, living, slots, places, rows["group"], rewards, endings
+        while width := meet(*given, self._with_mates, self._mates, self._mate_rewards):
+            self._mates = widened(self._mates, width)
 
     def _mates_at(self, places: Array) -> Mates | None:
         if not self._with_mates:
@@ -88,6 +68,59 @@ class GroupRecorder(Recorder):
             self._mates = grown(self._mates, len(self._rows))
             self._mates[used:] = NO_MATE
             self._mate_rewards = grown(self._mate_rewards, len(self._rows))
+
+
+@kernel
+def meet(
+    agents: Array,
+    living: Array,  # the slots of this game's and team's agents
+    slots: Array,  # [N] each record's agent; the endings come first
+    places: Array,  # [N] the row that holds each record
+    groups: Array,  # by row
+    rewards: Array,  # [N, 2] own and group
+    endings: int,
+    with_mates: bool,
+    mates: Array,  # by row
+    mate_rewards: Array,  # by row
+) -> int:
+    """Return 0. If `mates` is too narrow, return the width with which to call again."""
+    # The members are this message's records, then the living agents that were silent in it.
+    records = count = len(slots)
+    table = np.empty((3, records + len(living)), np.int64)
+    members, latest, member_groups = table[0], table[1], table[2]
+    has_spoken = np.zeros(len(agents), np.bool_)
+    for record in range(records):
+        members[record], latest[record] = slots[record], places[record]
+        has_spoken[slots[record]] = True
+    for slot in living:
+        if agents[slot]["open"] and not has_spoken[slot]:
+            members[count], latest[count] = slot, agents[slot]["last"]
+            count += 1
+    for member in range(count):
+        member_groups[member] = groups[latest[member]]
+
+    earned, most = np.zeros(count, np.float32), 0
+    for record in range(records):
+        agent, place, found = agents[slots[record]], places[record], 0
+        for member in range(count if member_groups[record] else 0):
+            if member == record or member_groups[member] != member_groups[record]:
+                continue
+            if agent["open"]:
+                earned[member] += rewards[record, 0]
+            if agents[members[member]]["open"] if record < endings else member >= endings:
+                agent["leaves_group"] |= record < endings <= member
+                if found < mates.shape[1]:
+                    mates[place, found] = latest[member]
+                found += 1
+        for unused in range(found, mates.shape[1]):
+            mates[place, unused] = NO_MATE
+        mate_rewards[place], most = 0, max(most, found)
+    if with_mates and most > mates.shape[1]:
+        return most
+    for member in range(count):
+        if agents[members[member]]["open"]:
+            mate_rewards[agents[members[member]]["last"]] += earned[member]
+    return 0
 
 
 class GroupBuffer(Buffer):
