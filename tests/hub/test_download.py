@@ -5,15 +5,21 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 import yaml
 
+from tests.evaluation.models import constant_actor, save
 from tests.support.ml_agents import STEP, write_run
+from tiltyard import TiltyardError, load_policy, load_settings
 from tiltyard.checkpoints.checkpoint import encode
 from tiltyard.checkpoints.loading import read_newest
 from tiltyard.evaluation.curves import read_curves
+from tiltyard.evaluation.spaces import save_spaces
 from tiltyard.hub import download
 from tiltyard.hub.client import Repository
+from tiltyard.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 REPO = "ada/ppo-Ball"
 PULL = ("pull", "--repo-id", REPO, "--local-dir", "pulled")
@@ -63,6 +69,34 @@ def test_a_run_that_mlagents_pushed_resumes(tiltyard, hub, tmp_path):
 
     assert f"from step {STEP}" in printed
     assert read_newest(PULLED / "Ball").step >= STEP + 100
+
+
+def share_pendulum(tiltyard, env_path):
+    """Its model gives 0.5, which Pendulum's bounds make 1. Returns what pull has printed."""
+    run, spec = Path("own"), BehaviorSpec((ObservationSpec("o", (3,)),), ActionSpec(continuous=1))
+    (run / "Agent").mkdir(parents=True)
+    save(run / "Agent.onnx", constant_actor(spec, [1.5]))
+    config = {"behaviors": {"Agent": {}}, "env_settings": {"env_path": env_path}}
+    (run / "configuration.yaml").write_text(yaml.safe_dump(config))
+    save_spaces(run, load_settings(env=gymnasium.make("Pendulum-v1")).env_settings)
+    tiltyard("push", "--repo-id", REPO, "--local-dir", run)
+    return tiltyard(*PULL)
+
+
+def test_a_run_from_a_notebook_predicts_the_same_elsewhere(tiltyard):
+    assert "object:" not in share_pendulum(tiltyard, "object:make")
+
+    for run in ("own", PULLED):
+        action = load_policy(run, deterministic=True).predict(np.zeros(3))
+        assert action.tolist() == pytest.approx([1])
+
+
+def test_a_gymnasium_game_that_is_left_out_is_not_taken_for_the_editor(tiltyard):
+    share_pendulum(tiltyard, "python:secret:make")
+
+    assert "secret" not in (PULLED / "configuration.yaml").read_text()
+    with pytest.raises(TiltyardError, match="needs the environment's spaces"):
+        load_policy(PULLED).predict(np.zeros(3))
 
 
 @pytest.fixture

@@ -11,12 +11,14 @@ from pathlib import PurePath
 from typing import Any
 
 from tiltyard.envs.scenes import SCENES
-from tiltyard.settings.game import EnvSettings
+from tiltyard.settings.game import OBJECT_PREFIX, EnvSettings
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import KeyPath, dotted
 
 INPUTS = "inputs"  # the folder of the demonstrations and other files that a config names
 
+# For a Gymnasium game that is left out. With no env_path, the run would pass for the Editor's.
+_UNNAMED = f"{OBJECT_PREFIX}unnamed"
 _SHARED_SECTIONS = ("default_settings", "behaviors", "environment_parameters", "engine_settings")
 _OF_ANY_GAME = {"seed", "num_areas", "image_order", "timeout_wait"}
 _OF_A_KNOWN_GAME = {"env_path", "env_args", "num_envs"}
@@ -36,7 +38,7 @@ class SharedConfig:
     def game(self) -> list[str]:
         """The flags that name it, or none if that is left to the user."""
         env = self.data["env_settings"]
-        flags = ["--env", env["env_path"]] if env.get("env_path") else []
+        flags = ["--env", env["env_path"]] if env.get("env_path") not in (None, _UNNAMED) else []
         return flags + (["--env-args", *env["env_args"]] if env.get("env_args") else [])
 
 
@@ -62,6 +64,10 @@ def shared_config(
     env = changed.get("env_settings", {})
     kept = _OF_ANY_GAME | (_OF_A_KNOWN_GAME if _is_known(settings.env_settings) else set())
     shared.data["env_settings"] = {key: env.pop(key) for key in sorted(kept & env.keys())}
+    if settings.env_settings.is_gym and "env_path" not in kept:
+        shared.data["env_settings"]["env_path"] = _UNNAMED
+        if env["env_path"] == _UNNAMED:
+            del env["env_path"]
     for section in changed.keys() - {*_SHARED_SECTIONS, "checkpoint_settings"}:
         if isinstance(value := changed[section], dict):
             shared.left_out |= {dotted((section, key)): value[key] for key in value}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from tiltyard.checkpoints import layout
+from tiltyard.evaluation.spaces import SPACES
 from tiltyard.hub.card import CARD, PICTURE
 from tiltyard.hub.config import INPUTS
 from tiltyard.settings.run import WINDOWS_DEVICE
@@ -17,7 +18,7 @@ _IN_A_FOLDER = re.compile(
     rf"(?P<behavior>{_FOLDER})/({_MODEL}|{re.escape(layout.EVENTS)}[^/]+)"
     rf"|{INPUTS}/(file-\d+|demos-\d+/\d+\.demo)"
 )
-_RECORDS = (CARD, PICTURE, layout.STATUS.as_posix())
+_RECORDS = (CARD, PICTURE, layout.STATUS.as_posix(), SPACES.as_posix())
 
 
 def is_of_the_run(path: str) -> bool:

@@ -15,11 +15,13 @@ from tiltyard.checkpoints.checkpoint import find_newest, footer_if_whole
 from tiltyard.checkpoints.run_folder import TrainingStatus
 from tiltyard.errors import CheckpointError, SettingsError
 from tiltyard.evaluation.plot import gather_curves, save_figure
+from tiltyard.evaluation.spaces import SPACES
 from tiltyard.files import explaining
 from tiltyard.hub.card import CARD, PICTURE, model_card, result_in
 from tiltyard.hub.config import INPUTS, SharedConfig, shared_config
 from tiltyard.hub.contents import CONFIG_JSON
 from tiltyard.hub.scrubbing import events_name, scrubbed_events, scrubbed_model, scrubbed_status
+from tiltyard.settings.game import OBJECT_PREFIX
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import local_path
@@ -56,6 +58,9 @@ def prepare(run: Path, config_name: str, repo_id: str, with_inputs: bool, copy: 
             )
         if (run / layout.STATUS).exists():
             _write(copy, _unless_damaged(run, layout.STATUS, scrubbed_status))
+        is_of_an_object = str(settings.env_settings.env_path).startswith(OBJECT_PREFIX)
+        if is_of_an_object and (run / SPACES).exists():  # else they are those of an earlier game
+            _write(copy, [(SPACES, (run / SPACES).read_bytes())])
         if with_inputs:
             _write(copy, _inputs(config))
         elif config.demonstrations or config.files:

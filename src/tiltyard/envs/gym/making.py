@@ -51,8 +51,8 @@ def read_name(name: str) -> tuple[str, str, str]:
     if name.startswith(OBJECT_PREFIX):
         if not isinstance(name, EnvObject):
             raise SettingsError(
-                f"{name} was given from Python as an object, which a run does not keep. Name the "
-                "environment with --env."
+                f"{name} was given from Python as an object, or was left out of a shared run, so "
+                "the run cannot make it again. Name the environment with --env."
             )
         return kind, "", ""
     counts = {"gym": (1, 2), "pettingzoo": (1,), "python": (2,)}[kind]
