@@ -73,6 +73,18 @@ def test_a_training_run_is_never_taken_for_a_study(studies, capsys):
     assert "holds a run, not a study" in capsys.readouterr().err
 
 
+def test_a_study_still_opens_after_a_run_was_trained_under_its_id(studies):
+    with StudyFolder(studies.path) as folder:
+        folder.write(record_of(scored(7)))
+    (studies.path / "Ball.onnx").write_text("a model")
+
+    with StudyFolder(studies.path) as folder:
+        assert folder.read().best.score.value == 7
+        folder.make_room(force=True)
+
+    assert (studies.path / "Ball.onnx").read_text() == "a model"
+
+
 def test_text_in_the_table_is_no_formula(folder, studies):
     space = [Dimension(name="init_path", choices=["=1+1", "b"])]
     failed = {"state": State.FAILED, "failure": "@SUM(A1)\nmore", "values": {"init_path": "b"}}

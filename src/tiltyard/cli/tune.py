@@ -43,7 +43,7 @@ def run(words: Sequence[str]) -> None:
     elif not record.best:
         raise TrainingError("No trial finished, so there is no best config. Each says why above.")
     else:
-        show(f"Train with the best settings: tiltyard train {folder.path / BEST} --run-id NAME")
+        show(f'Train with the best settings: tiltyard train "{folder.path / BEST}" --run-id NAME')
 
 
 def _add_flags(parser: ArgumentParser) -> None:

@@ -31,8 +31,9 @@ class StudyFolder:
         self._lock = FileLock(path / layout.LOCK, timeout=0)
 
     def __enter__(self) -> Self:
-        has_others_trials = (self.path / TRIALS).exists() and not (self.path / RECORD).exists()
-        if layout.holds_run(self.path) or has_others_trials:
+        # A study stays one if its best config is then trained under the same id.
+        is_taken = layout.holds_run(self.path) or (self.path / TRIALS).exists()
+        if is_taken and not (self.path / RECORD).exists():
             raise CheckpointError(f"{self.path} holds a run, not a study. Choose another --run-id.")
         with explaining("open the study's folder", self.path):
             (self.path / layout.LOGS).mkdir(parents=True, exist_ok=True)
