@@ -56,6 +56,13 @@ def test_rewards_of_an_earlier_lesson_do_not_count(tmp_path, compare):
     assert (row["final_reward"], row["best_reward"]) == (2, 3)
 
 
+def test_a_studys_trials_come_in_their_order(tmp_path, compare):
+    for name in ("10", "2-1", "2-0", "2", "0"):
+        make(tmp_path / "trials" / name, config())
+
+    assert list(compare(tmp_path)) == ["0", "2", "2-*", "10"]
+
+
 def test_seeds_are_one_row_with_an_interval(tmp_path, compare, lines):
     for seed, steps in enumerate([100, 100, 400]):
         make(tmp_path / f"ppo-{seed}", config(env_settings={"seed": seed}), [(steps, 61, seed + 1)])

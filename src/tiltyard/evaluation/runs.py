@@ -39,7 +39,7 @@ def _matches(path: Path) -> list[Path]:
     """Windows' shells leave * and ? to the program. Brackets stand for themselves."""
     pattern = str(path).replace("[", "[[]")
     found = [] if path.exists() else map(Path, glob.glob(pattern))  # noqa: PTH207 (it may be absolute)
-    return sorted(each for each in found if each.is_dir()) or [path]
+    return sorted(filter(Path.is_dir, found), key=_by_number) or [path]
 
 
 def _behavior_dirs(path: Path) -> list[Path]:
@@ -58,7 +58,12 @@ def _behavior_dirs(path: Path) -> list[Path]:
     if not found:
         fault = "holds no TensorBoard events of training" if roots else "does not exist"
         raise CheckpointError(f"{path} {fault}. Give a run's folder, such as results/RUN_ID.")
-    return sorted(found)
+    return sorted(found, key=_by_number)
+
+
+def _by_number(path: Path) -> list[str]:
+    """So that trial 2 comes before trial 10."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in path.parts]
 
 
 def _family(run: Path) -> Path:
@@ -89,7 +94,7 @@ def _experiment(run: Path) -> Any:
 def _labels(runs: Sequence[Path]) -> dict[Path, str]:
     """Seeds of one experiment share a label, with as much of the path as tells it from others."""
     named = {run: run for run in runs}
-    families = {run: _family(run) for run in sorted(named) if _family(run) != run}
+    families = {run: _family(run) for run in sorted(named, key=_by_number) if _family(run) != run}
     experiments = {run: _experiment(run) for run in families}
     for run, family in families.items():
         members = [other for other in families if families[other] == family]
