@@ -13,6 +13,7 @@ from tiltyard.checkpoints.unity_project import require_export_folder
 from tiltyard.curriculum import Curriculum
 from tiltyard.errors import LearnerLostError, SettingsError
 from tiltyard.launch.launcher import Launcher, launched_rank
+from tiltyard.launch.libraries import loaded_libraries
 from tiltyard.launch.local import LocalLauncher
 from tiltyard.launch.pools import PoolFactory, PoolPlan
 from tiltyard.launch.signals import StopRequest
@@ -126,6 +127,7 @@ class Session:
         group = stack.enter_context(launcher.start_learners(hooks.should_stop))
 
         # These take seconds to import, which the players need as well to start.
+        stack.enter_context(loaded_libraries())
         from tiltyard.launch.process_group import as_chief, limited_threads
         from tiltyard.metrics.reporter import Reporter
         from tiltyard.networks.devices import require_device
