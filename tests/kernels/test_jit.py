@@ -42,3 +42,21 @@ def test_a_cached_kernel_follows_the_kernels_and_constants_that_it_imports(tmp_p
     assert run_with({"kernels/constant.py": "FACTOR = 3"}) == "31 compiled"
     changed = MODULES["kernels/inner.py"].replace("*", "+")
     assert run_with({"kernels/inner.py": changed}) == "14 compiled"
+
+
+ALLOCATING = """
+import numpy as np
+from tiltyard.kernels.jit import kernel
+@kernel
+def ones(count): return np.ones(count)
+print(ones(2), "loaded" if ones.stats.cache_hits else "compiled")
+"""
+
+
+def test_a_cached_kernel_allocates_in_a_process_that_has_compiled_nothing(tmp_path):
+    script = tmp_path / "allocating.py"
+    script.write_text(ALLOCATING)
+
+    outputs = [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)]
+
+    assert [output.strip() for output in outputs] == ["[1. 1.] compiled", "[1. 1.] loaded"]

@@ -15,6 +15,7 @@ from typing import ParamSpec, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,13 +26,21 @@ _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^(?:from|import) tiltyard\.(\S+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, sig: object, target_context: object) -> object:
+        """numba would first prepare its whole compiler, for 0.2 s. Loading needs the runtime."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use. The result releases the interpreter lock while it runs."""
     compiled = numba.njit(
         function, nogil=True, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True
     )
     with suppress(RuntimeError):  # neither the package nor the user's cache folder is writable
-        compiled._cache = FunctionCache(function)
+        compiled._cache = _Cache(function)
         # numba's own stamp covers one file, yet it compiles imported kernels and constants in.
         compiled._cache._cache_file._source_stamp = _stamp(Path(inspect.getfile(function)))
     return cast(Callable[P, R], compiled)
@@ -58,4 +67,4 @@ def _stamp(file: Path) -> bytes:
 
 @kernel
 def start_numba() -> None:
-    """The first kernel of a process takes 0.3 s to load, and the others a few milliseconds each."""
+    """The first kernel of a process takes 0.1 s to load, and the others a few milliseconds each."""
