@@ -1,6 +1,7 @@
 import contextlib
 import io
 import random
+import struct
 import zlib
 
 import numpy as np
@@ -13,7 +14,7 @@ from tests.support.scripted import picture
 from tests.unity.conversation import Conversation
 from tiltyard.errors import GameError
 from tiltyard.settings.game import ImageOrder
-from tiltyard.unity.codec import BLANK_MESSAGES_BEFORE_WARNING
+from tiltyard.unity.codec import BLANK_MESSAGES_BEFORE_WARNING, PngError, decode_planes
 
 PACKAGES = ["1.0.8", "2.0.1", "3.0.0-exp.1", "4.0.0", "4.0.1"]
 PIXELS = picture(0)
@@ -101,6 +102,30 @@ def test_gray_and_transparent_files_give_the_planes_that_they_hold(mode, channel
     seen = Conversation().observe(wire.observation([channels, 20, 24], png=png))
 
     np.testing.assert_array_equal(seen, expected)
+
+
+@pytest.mark.parametrize(("mode", "color_type"), [("L", 0), ("LA", 4), ("RGB", 2), ("RGBA", 6)])
+@pytest.mark.parametrize("levels", [3, 256])  # few levels make ties in Paeth's filter
+def test_every_filter_is_undone_as_pillow_undoes_it(mode, color_type, levels):
+    lines = np.random.default_rng(0).integers(levels, size=(40, 1 + 9 * len(mode)), dtype=np.uint8)
+    lines[:, 0] = np.resize([4, 0, 4, 1, 2, 3, 4], 40)
+    png = png_of(lines, 9, color_type)
+
+    planes = decode_planes(png, 40, 9, most_planes=4)
+
+    assert np.array_equal(np.dstack(planes), np.atleast_3d(Image.open(io.BytesIO(png))))
+
+
+@pytest.mark.parametrize("lines", [[[0, 7], [5, 7]], [[0], [7]]])
+def test_an_unknown_filter_and_missing_pixels_are_refused(lines):
+    with pytest.raises(PngError, match="cannot be inflated"):
+        decode_planes(png_of(np.uint8(lines), 1, 0), 2, 1, most_planes=1)
+
+
+def png_of(lines, width, color_type):
+    head = struct.pack(">IIBBBBB", width, len(lines), 8, color_type, 0, 0, 0)
+    chunks = [(b"IHDR", head), (b"IDAT", zlib.compress(lines.tobytes())), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*chunk) for chunk in chunks)
 
 
 def test_a_signature_inside_a_file_does_not_split_it():

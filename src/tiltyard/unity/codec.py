@@ -13,7 +13,6 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from tiltyard.errors import GameError
 from tiltyard.settings.game import ImageOrder
@@ -62,7 +61,7 @@ _scalars = attrgetter("id", "reward", "group_id", "group_reward", "forbidden", "
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")
 _IMAGE_HEAD = struct.Struct(">IIBBxxB")
-_MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}  # by PNG colour type
+_COLORS = {0: 1, 2: 3, 4: 2, 6: 4}  # by PNG colour type: grey or RGB, without alpha and with it
 
 
 class ObservationError(GameError):
@@ -465,16 +464,25 @@ def decode_planes(data: bytes, height: int, width: int, most_planes: int) -> lis
     position = 0
     while position < len(data) or not planes:
         head, pixels, position = _split_file(data, position)
-        mode = _mode(head, height, width)
-        if len(planes) + len(mode) > most_planes:
+        colors = _colors(head, height, width)
+        if len(planes) + colors > most_planes:
             raise PngError(f"it holds more than {most_planes} colour planes")
-        try:
-            # Image.open takes longer to set up than a small image takes to decode.
-            image = Image.frombytes(mode, (width, height), pixels, "zip", mode)
-        except (ValueError, OSError):
-            raise PngError("its pixels cannot be inflated") from None
-        colors = np.ndarray((height, width, len(mode)), np.uint8, image.tobytes())
-        planes.extend(colors.transpose(2, 0, 1))
+        planes.extend(_inflate(pixels, colors, height, width))
+    return planes
+
+
+def _inflate(pixels: bytes, colors: int, height: int, width: int) -> Array:
+    from tiltyard.kernels.png import unfilter  # numba loads slowly, and most games have no camera
+
+    size, planes = height * (1 + width * colors), np.empty((colors, height, width), np.uint8)
+    try:
+        lines = zlib.decompressobj().decompress(pixels, size)
+    except zlib.error:
+        lines = b""
+    if len(lines) < size or not unfilter(
+        np.frombuffer(lines, np.uint8).reshape(height, -1), planes
+    ):
+        raise PngError("its pixels cannot be inflated")
     return planes
 
 
@@ -513,7 +521,7 @@ def _header_fields(head: bytes) -> tuple[int, ...]:
     return _IMAGE_HEAD.unpack(head)
 
 
-def _mode(head: bytes, height: int, width: int) -> str:
+def _colors(head: bytes, height: int, width: int) -> int:
     columns, rows, depth, color_type, interlaced = _header_fields(head)
     if (rows, columns) != (height, width):
         hint = " (a compressed grid sensor must be square)" if rows == width else ""
@@ -521,6 +529,6 @@ def _mode(head: bytes, height: int, width: int) -> str:
             f"it is {columns} pixels wide and {rows} high, but the sensor declares "
             f"{width} and {height}{hint}"
         )
-    if depth != 8 or color_type not in _MODES or interlaced:
+    if depth != 8 or color_type not in _COLORS or interlaced:
         raise PngError("it is not 8-bit grey or colour, without a palette or interlacing")
-    return _MODES[color_type]
+    return _COLORS[color_type]
