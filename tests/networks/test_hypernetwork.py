@@ -34,7 +34,7 @@ def test_an_actor_generates_weights_only_for_goals_that_it_does_not_remember():
     outputs = [layer(values, goals[rows]) for rows in ([0, 0], [1, 0], [0, 1], [1, 1])]
     hook.remove()
 
-    assert generated == [1, 2]
+    assert generated == [1, 1]
     assert_close(torch.cat(outputs), plainly(layer, values, goals)[[0, 0, 1, 0, 0, 1, 1, 1]])
 
 

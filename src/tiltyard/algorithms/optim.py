@@ -80,10 +80,12 @@ class _Product(NamedTuple):
     left: Array
     right: Array
 
-    def squared_norm(self) -> float:
-        # Rounding may leave a sum of nearly cancelling terms below zero.
-        with np.errstate(all="ignore"):
-            return abs(float(np.vdot(self.left @ self.left.T, self.right @ self.right.T)))
+
+def factored_squared_norm(left: Array, right: Array) -> float:
+    """Of left.T @ right."""
+    # Rounding may leave a sum of nearly cancelling terms below zero.
+    with np.errstate(all="ignore"):
+        return abs(float(np.vdot(left @ left.T, right @ right.T)))
 
 
 class CpuAdam:
@@ -110,7 +112,7 @@ class CpuAdam:
         written = len(self._gradient) - sum(span.stop - span.start for span, _, _ in products)
         squares = [
             *self._thread_pool.run(norms, _WORK_PER_PARAMETER * written // 4),
-            *map(_Product.squared_norm, products),
+            *(factored_squared_norm(left, right) for _, left, right in products),
         ]
         norm = math.sqrt(sum(squares))
         if not math.isfinite(norm):
@@ -141,7 +143,7 @@ class CpuAdam:
                 )
         for span, left, right in products:
             values, mean, square = (whole[span].reshape(left.shape[1], -1) for whole in self._state)
-            step = partial(factored_adam_step, values, left, right, mean, square)
+            step = partial(factored_adam_step, values, left, right, mean, square, right[:0])
             for thread, (low, high) in enumerate(self._shares(0, len(values))):
                 steps[thread].append(partial(step, low, high))
         return [partial(_squared_norm, parts) for parts in gradients], steps
@@ -212,6 +214,7 @@ def factored_adam_step(
     right: Array,  # [terms, columns]
     mean: Array,
     square: Array,
+    below: Array,  # [terms or 0, columns] gains left @ values, as they were before the step
     first_row: int,
     end_row: int,
     step: float,
@@ -226,6 +229,10 @@ def factored_adam_step(
             factor = left[term, row] * f32(gradient_scale)
             for i in range(len(gradient)):
                 gradient[i] += factor * right[term, i]
+        for term in range(len(below)):
+            factor = left[term, row]
+            for i in range(len(gradient)):
+                below[term, i] += factor * values[row, i]
         for i in range(len(gradient)):
             moved = _moved(gradient[i], mean[row, i], square[row, i], rate, unbias)
             descent, mean[row, i], square[row, i] = moved

@@ -14,6 +14,7 @@ from tiltyard.fused.dense import THIN_ROWS, thin_product
 from tiltyard.fused.stack import Layout, joined
 from tiltyard.kernels.activations import LAYER_NORM_EPSILON, RELU, SWISH, TANH, activate
 from tiltyard.kernels.convolution import LEAK, Convolving
+from tiltyard.kernels.jit import kernel
 from tiltyard.networks.body import hyper_goals
 from tiltyard.networks.flat import (
     FEW_ROWS,
@@ -23,7 +24,7 @@ from tiltyard.networks.flat import (
     wide_input_gradient,
     wide_outputs,
 )
-from tiltyard.networks.hypernetwork import HyperLayer, group_equal_rows
+from tiltyard.networks.hypernetwork import HyperLayer, KnownMatrices, group_equal_rows
 from tiltyard.networks.layers import LayerNorm
 from tiltyard.networks.memory import LSTM
 from tiltyard.networks.model import span_of
@@ -33,7 +34,6 @@ from tiltyard.settings.network import NetworkSettings
 from tiltyard.specs import Array, BehaviorSpec, ObservationKind, ObservationSpec, Sequences
 
 _ACTIVATION_CODES: dict[type[nn.Module], int] = {nn.SiLU: SWISH, nn.ReLU: RELU, nn.Tanh: TANH}
-_MOST_KNOWN = 32  # generated matrices
 
 
 def _gradient_of(parameter: torch.Tensor, flat: FlatParameters) -> Array:
@@ -47,7 +47,7 @@ class FusedLinear:
         self._bias_gradient = _gradient_of(layer.bias, flat)
 
     def forward(self, inputs: Array) -> Array:
-        self._inputs = inputs
+        self.inputs = inputs
         outputs = np.empty((len(inputs), len(self._bias)), np.float32)
         if len(inputs) <= THIN_ROWS:
             thin_product(inputs, self._weight, outputs)
@@ -57,10 +57,13 @@ class FusedLinear:
         return outputs
 
     def backward(self, delta: Array) -> Array:
-        np.matmul(delta.T, self._inputs, out=self._weight_gradient)
-        delta.sum(axis=0, out=self._bias_gradient)
+        np.matmul(delta.T, self.inputs, out=self._weight_gradient)
+        self.write_bias_gradient(delta)
         below: Array = delta @ self._weight
         return below
+
+    def write_bias_gradient(self, delta: Array) -> None:
+        delta.sum(axis=0, out=self._bias_gradient)
 
 
 class WideLinear(FusedLinear):
@@ -73,15 +76,15 @@ class WideLinear(FusedLinear):
     def forward(self, inputs: Array) -> Array:
         if len(inputs) > FEW_ROWS:
             return super().forward(inputs)
-        self._inputs = inputs
+        self.inputs = inputs
         return wide_outputs(inputs, self._weight, self._bias)
 
     def backward(self, delta: Array) -> Array:
         if len(delta) > FEW_ROWS:
             self._factors.pop(self._parameter, None)
             return super().backward(delta)
-        self._factors[self._parameter] = Factors(*map(torch.from_numpy, (delta, self._inputs)))
-        delta.sum(axis=0, out=self._bias_gradient)
+        self._factors[self._parameter] = Factors(*map(torch.from_numpy, (delta, self.inputs)))
+        self.write_bias_gradient(delta)
         return wide_input_gradient(delta, self._weight)
 
 
@@ -170,51 +173,68 @@ class Hyper:
     """A `HyperLayer`, which generates one matrix for each distinct goal."""
 
     def __init__(self, layer: HyperLayer, flat: FlatParameters) -> None:
-        self._generator = Chain(
+        self.code = Chain(
             *(FusedLinear(layer.first, flat), Activated(SWISH)),
             *(FusedLinear(layer.second, flat), Activated(SWISH)),
-            *(Normalized(), WideLinear(layer.last, flat)),
+            Normalized(),
         )
+        self.wide = WideLinear(layer.last, flat)
         self._bias, self._bias_gradient = array_of(layer.bias), _gradient_of(layer.bias, flat)
 
-    def recall(self, inputs: Array, goals: Array, known: dict[bytes, Array]) -> Array:
-        """As `forward`, with no `backward` to follow. `known` holds matrices from these weights."""
-        rows_of: dict[bytes, list[int]] = {}
-        for row, goal in enumerate(goals):
-            rows_of.setdefault(goal.tobytes(), []).append(row)
-        if len(rows_of) > _MOST_KNOWN:
-            return self.forward(inputs, goals)
-        if len(known.keys() | rows_of) > _MOST_KNOWN:
-            known.clear()
-        if new := [key for key in rows_of if key not in known]:
-            generated = self._generator.forward(goals[[rows_of[key][0] for key in new]])
-            known.update(zip(new, generated.reshape(len(new), inputs.shape[1], -1), strict=True))
-        outputs = np.empty((len(inputs), len(self._bias)), np.float32)
-        for key, rows in rows_of.items():
-            outputs[rows] = inputs[rows] @ known[key]
-        outputs += self._bias
-        return outputs
+    def generate(self, goals: Array, known: KnownMatrices[Array] | None = None) -> None:
+        """For the next `forward`. With `known`, no `backward` may follow."""
+        example, self._group = group_equal_rows(goals)
+        if known is None:
+            matrices = self._generated(goals[example])
+        else:
+            matrices = np.array(known.of(goals[example], self._generated))
+        self._matrices = matrices.reshape(len(example), -1, len(self._bias))
 
-    def forward(self, inputs: Array, goals: Array) -> Array:
-        example, group, sizes = group_equal_rows(goals)
+    def _generated(self, goals: Array) -> Array:
+        return self.wide.forward(self.code.forward(goals))
+
+    def forward(self, inputs: Array) -> Array:
         self._inputs = inputs
-        self._rows = np.split(np.argsort(group, kind="stable"), np.cumsum(sizes)[:-1])
-        generated = self._generator.forward(goals[example])
-        self._matrices = generated.reshape(len(example), inputs.shape[1], -1)
-        outputs = np.empty((len(inputs), len(self._bias)), np.float32)
-        for rows, matrix in zip(self._rows, self._matrices, strict=True):
-            outputs[rows] = inputs[rows] @ matrix
-        outputs += self._bias
-        return outputs
+        return _apply_own(inputs, self._matrices, self._group, self._bias)
 
     def backward(self, delta: Array) -> Array:
-        below, by_matrix = np.empty_like(self._inputs), np.empty_like(self._matrices)
-        for rows, matrix, place in zip(self._rows, self._matrices, by_matrix, strict=True):
-            below[rows] = delta[rows] @ matrix.T
-            np.matmul(self._inputs[rows].T, delta[rows], out=place)
+        """As far as `matrix_gradient`, from which the generator goes on."""
         delta.sum(axis=0, out=self._bias_gradient)
-        self._generator.backward(by_matrix.reshape(len(by_matrix), -1))
+        below, by_matrix = _own_gradients(self._inputs, self._matrices, self._group, delta)
+        self.matrix_gradient = by_matrix.reshape(len(by_matrix), -1)
         return below
+
+
+@kernel
+def _apply_own(inputs: Array, matrices: Array, group: Array, bias: Array) -> Array:
+    """Each row times the matrix of its group, plus the bias."""
+    outputs = np.zeros((len(inputs), len(bias)), np.float32)
+    for row in range(len(inputs)):
+        matrix = matrices[group[row]]
+        for line in range(len(matrix)):
+            factor = inputs[row, line]
+            for i in range(len(bias)):
+                outputs[row, i] += factor * matrix[line, i]
+        for i in range(len(bias)):
+            outputs[row, i] += bias[i]
+    return outputs
+
+
+@kernel
+def _own_gradients(
+    inputs: Array, matrices: Array, group: Array, delta: Array
+) -> tuple[Array, Array]:
+    """Of the inputs and of the matrices."""
+    below, by_matrix = np.empty_like(inputs), np.zeros_like(matrices)
+    for row in range(len(inputs)):
+        matrix, gradient = matrices[group[row]], by_matrix[group[row]]
+        for line in range(len(matrix)):
+            factor, total = inputs[row, line], np.float32(0)
+            for i in range(delta.shape[1]):
+                total += delta[row, i] * matrix[line, i]
+                gradient[line, i] += factor * delta[row, i]
+            below[row, line] = total
+    return below, by_matrix
 
 
 def _unknown(stage: nn.Module) -> TypeError:
@@ -262,36 +282,53 @@ class ConvNet:
             if isinstance(encoder, ImageEncoder)
         }
         self._goal_sensors = body.goal_sensors
-        self._hyper: Hyper | None = None
+        self.hyper: Hyper | None = None
         before, after = list[Layer](), list[Layer]()  # the hypernetwork's layer
         for stage in [*body.stages, network.head]:
-            if isinstance(stage, HyperLayer) and not self._hyper:
-                self._hyper = Hyper(stage, flat)
+            if isinstance(stage, HyperLayer) and not self.hyper:
+                self.hyper = Hyper(stage, flat)
             else:
-                (after if self._hyper else before).append(_fused(stage, flat))
+                (after if self.hyper else before).append(_fused(stage, flat))
         self._hidden, self._head = Chain(*before), Chain(*after)
 
     def evaluate(
-        self, sequences: Sequences, known: dict[bytes, Array] | None = None
+        self, sequences: Sequences, known: KnownMatrices[Array] | None = None
     ) -> tuple[Array, Array | None]:
-        """For acting, `known` keeps each goal's generated matrix until the weights change."""
-        parts = list(sequences.observations)
+        """`known` is for acting."""
+        self.encode(sequences.observations)
+        if self.hyper:
+            self.hyper.generate(self.goals(sequences.observations), known)
+        return self.outputs(), None
+
+    def goals(self, observations: Sequence[Array]) -> Array:
+        return joined([observations[index] for index in self._goal_sensors])
+
+    def encode(self, observations: Sequence[Array]) -> None:
+        """All that comes before the hypernetwork's layer."""
+        parts = list(observations)
         for index, encoder in self._encoders.items():
             parts[index] = encoder.forward(parts[index])
         self._edges = [0, *accumulate(part.shape[1] for part in parts)]
-        hidden = self._hidden.forward(joined(parts))
-        if self._hyper:
-            goals = joined([parts[index] for index in self._goal_sensors])
-            if known is None:
-                hidden = self._hyper.forward(hidden, goals)
-            else:
-                hidden = self._hyper.recall(hidden, goals, known)
-        return self._head.forward(hidden), None
+        self._encoded = self._hidden.forward(joined(parts))
+
+    def outputs(self) -> Array:
+        """The rest, once the rows are encoded and their matrices generated."""
+        return self._head.forward(
+            self.hyper.forward(self._encoded) if self.hyper else self._encoded
+        )
 
     def backward(self, output_gradient: Array) -> None:
+        self.backward_encoders(self.backward_head(output_gradient))
+        if hyper := self.hyper:
+            hyper.code.backward(hyper.wide.backward(hyper.matrix_gradient))
+
+    def backward_head(self, output_gradient: Array) -> Array:
+        """Back through `outputs`."""
         delta = self._head.backward(output_gradient)
-        if self._hyper:
-            delta = self._hyper.backward(delta)
+        return self.hyper.backward(delta) if self.hyper else delta
+
+    def backward_encoders(self, delta: Array) -> None:
+        """Back through `encode`."""
         delta = self._hidden.backward(delta)
         for index, encoder in self._encoders.items():
             encoder.backward(delta[:, self._edges[index] : self._edges[index + 1]])
@@ -305,11 +342,11 @@ class ConvNetActor:
         flat = FlatParameters([actor])
         self._weights = flat.values.numpy()
         self._stack = ConvNet(actor, flat, threads=1)
-        self._known: dict[bytes, Array] = {}
+        self._known = KnownMatrices[Array]()
 
     def load(self, weights: Array) -> None:
         self._weights[:] = weights
-        self._known.clear()
+        self._known = KnownMatrices()
 
     def __call__(self, sequences: Sequences) -> tuple[Array, Array | None]:
         return self._stack.evaluate(sequences, self._known)

@@ -10,6 +10,7 @@ from tiltyard.algorithms.ppo import APPO, PPO, PPOModel
 from tiltyard.experience.buffer import Buffer
 from tiltyard.fused.apart import LearnsApart
 from tiltyard.fused.conv_net import ConvNet, layout_of
+from tiltyard.fused.conv_steps import ConvSteps
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.ppo_steps import NetworkSteps
 from tiltyard.fused.stack import Stack, joined
@@ -45,6 +46,14 @@ class _Shard:
 
     def learn_policy(self, batch: OnPolicyBatch, rows: slice, now: Scheduled) -> float:
         head, _ = self.actor.evaluate(_part(batch.sequences, rows, batch.sequences.memory))
+        loss, delta = self.policy_loss(head, batch, rows, now)
+        self.actor.backward(delta)
+        return loss
+
+    def policy_loss(
+        self, head: Array, batch: OnPolicyBatch, rows: slice, now: Scheduled
+    ) -> tuple[float, Array]:
+        """Also the gradient of `head`. That of log sigma is written."""
         head_gradient = np.empty_like(head)
         loss = policy_gradient(
             head,
@@ -61,15 +70,20 @@ class _Shard:
             head_gradient,
             self._log_sigma_gradient,
         )
-        self.actor.backward(head_gradient)
-        return loss
+        return loss, head_gradient
 
-    def learn_values(self, batch: OnPolicyBatch, rows: slice) -> float:
+    def learn_values(self, batch: OnPolicyBatch, rows: slice, now: Scheduled) -> float:
         values, _ = self.critic.evaluate(_part(batch.sequences, rows, batch.critic_memory))
-        delta = np.empty_like(values)
-        loss = value_gradient(values, batch.returns[rows], 1 / batch.returns.size, delta)
+        loss, delta = _value_loss(values, batch, rows, now)
         self.critic.backward(delta)
         return loss
+
+
+def _value_loss(
+    values: Array, batch: OnPolicyBatch, rows: slice, _: Scheduled
+) -> tuple[float, Array]:
+    delta = np.empty_like(values)
+    return value_gradient(values, batch.returns[rows], 1 / batch.returns.size, delta), delta
 
 
 def _part(sequences: Sequences, rows: slice, memory: Array | None) -> Sequences:
@@ -77,10 +91,12 @@ def _part(sequences: Sequences, rows: slice, memory: Array | None) -> Sequences:
 
 
 class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
-    """Where the two networks can learn apart, `ppo_steps` makes many steps at once.
+    """Where the two networks can learn apart, `ppo_steps` or `conv_steps` makes many steps at once.
 
     Otherwise each takes a thread for one step, and with more threads the rows are split too.
     """
+
+    _dense_steps: tuple[NetworkSteps, NetworkSteps] | None = None
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -106,13 +122,21 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
             )
             self._shards = [_Shard(model, actor, critic, self._total)]
             self._critics = [ConvNet(model.critic, model.flat, threads.cores)]
-        if dense and not (self._is_tied or model.shared_critic):
+        if self._is_tied or model.shared_critic:
+            return
+        if dense:
             gradients = self._shard_gradients()
-            self._networks = (
+            self._dense_steps = (
                 NetworkSteps(model, model.actor, gradients, threads),
                 NetworkSteps(model, model.critic, gradients, threads),
             )
-            self._learn_apart(*self._networks, len(gradients))
+            self._learn_apart(*self._dense_steps, len(gradients))
+        else:
+            self._conv_steps = (
+                ConvSteps(model, model.actor, self._shards[0].policy_loss, threads),
+                ConvSteps(model, model.critic, _value_loss, threads),
+            )
+            self._learn_apart(*self._conv_steps, shards=1)
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         rows = len(sequences.observations[0])
@@ -138,7 +162,7 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
         for index, shard in enumerate(self._shards):
             rows = slice(size * index // count, size * (index + 1) // count)
             tasks.append(partial(shard.learn_policy, batch, rows, now))
-            tasks.append(partial(shard.learn_values, batch, rows))
+            tasks.append(partial(shard.learn_values, batch, rows, now))
         self._total[self._critic_only] = 0
         losses = self._threads.run(tasks, size * self._actor_work)
         for gradient in self._others:
@@ -146,10 +170,15 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
         self._loss_sums += abs(sum(losses[::2])), sum(losses[1::2])
 
     def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
-        batch = self._batch(starts)
-        inputs = joined(batch.sequences.observations)
-        for network in self._networks:
-            network.prepare(batch, inputs, steps, now)
+        if self._dense_steps:
+            batch = self._batch(starts)
+            inputs = joined(batch.sequences.observations)
+            for dense in self._dense_steps:
+                dense.prepare(batch, inputs, steps, now)
+        else:
+            minibatches = [self._batch(each) for each in starts.reshape(steps, -1)]
+            for network in self._conv_steps:
+                network.prepare(minibatches, now)
 
     def _dense_shard(self, is_first: bool) -> _Shard:
         model = self.model

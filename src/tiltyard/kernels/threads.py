@@ -30,6 +30,12 @@ class ThreadPool:
         """The tasks must release the interpreter lock for most of their time."""
         if self.count_for(multiply_adds) == 1:
             return [task() for task in tasks]
+        return self.share(tasks)
+
+    def share(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """As `run`, for tasks that are always worth a thread. This one takes the first."""
+        if self.cores == 1:
+            return [task() for task in tasks]
         others = {index: self._threads.submit(tasks[index]) for index in range(1, len(tasks))}
         results = {0: tasks[0]()}
         for index in reversed(others):
