@@ -37,14 +37,16 @@ class LeakyConvolution:
     """One layer's tables. Weights are [outputs, channels, size, size], as torch has them."""
 
     def __init__(
-        self, shape: tuple[int, ...], outputs: int, size: int, stride: int, is_first: bool
+        self, shape: Sequence[int], wanted: Sequence[int], size: int, stride: int, is_first: bool
     ) -> None:
-        """`shape` is [C, H, W]. The first layer reads that order, and the others read outputs."""
-        channels, height, width = shape
+        """The shapes of the input and of the output are [C, H, W].
+
+        The first layer reads that order, and the others read outputs.
+        """
+        (channels, height, width), (outputs, rows, columns) = shape, wanted
         self._channels = channels if is_first else _whole_vectors(channels)
         deep, across = (height * width, 1) if is_first else (1, self._channels)
         down, image = width * across, self._channels * height * width
-        rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
         self._output_shape = (rows, columns, _whole_vectors(outputs))
         self.multiply_adds = rows * columns * outputs * channels * size * size  # for one image
         self._block = math.ceil(_BLOCK_PATCHES / (rows * columns))
@@ -185,6 +187,24 @@ def _spread(
 
 
 Layers = Sequence[LeakyConvolution]
+
+
+def layers_for(shape: Sequence[int], layers: Sequence[tuple[int, int, int]]) -> Layers:
+    """From each one's outputs, size and stride. Edges that the next would not read are left out."""
+    sides = list(shape[1:])
+    for _, size, stride in layers:
+        sides = [(side - size) // stride + 1 for side in sides]
+    shapes: list[Sequence[int]] = []
+    for outputs, size, stride in reversed(layers):
+        shapes.insert(0, (outputs, *sides))
+        sides = [(side - 1) * stride + size for side in sides]
+    return [
+        LeakyConvolution(given, wanted, size, stride, is_first=given is shape)
+        for (given, wanted), (_, size, stride) in zip(
+            pairwise([shape, *shapes]), layers, strict=True
+        )
+    ]
+
 
 _WORTH_A_THREAD = 20_000_000  # multiply-adds: several times what it costs to start one
 

@@ -1,6 +1,6 @@
 """Parameters as one block of memory, and layers whose weights cost more to move than to multiply.
 
-BLAS would repack the matrix first, and blocks of several lines would defeat the prefetcher.
+BLAS would repack the matrix first, and blocks of adjoining lines would defeat the prefetcher.
 """
 
 from collections.abc import Sequence
@@ -103,12 +103,20 @@ def array_of(tensor: Tensor) -> Array:
 def wide_outputs(inputs: Array, weight: Array, bias: Array) -> Array:
     """inputs @ weight.T + bias"""
     outputs = np.empty((len(inputs), len(weight)), f32)
-    for line in range(len(weight)):
-        for row in range(len(inputs)):
-            total = f32(0)
+    # Memory delivers four distant runs faster than one. At an edge, the last line or row repeats.
+    apart, last = (len(weight) + 3) // 4, len(weight) - 1
+    for j0 in range(apart):
+        j1, j2, j3 = min(j0 + apart, last), min(j0 + 2 * apart, last), min(j0 + 3 * apart, last)
+        for r0 in range(0, len(inputs), 2):
+            r1 = min(r0 + 1, len(inputs) - 1)
+            a0, a1, a2, a3 = b0, b1, b2, b3 = bias[j0], bias[j1], bias[j2], bias[j3]
             for i in range(weight.shape[1]):
-                total += inputs[row, i] * weight[line, i]
-            outputs[row, line] = total + bias[line]
+                x, y = inputs[r0, i], inputs[r1, i]
+                w0, w1, w2, w3 = weight[j0, i], weight[j1, i], weight[j2, i], weight[j3, i]
+                a0, a1, a2, a3 = a0 + w0 * x, a1 + w1 * x, a2 + w2 * x, a3 + w3 * x
+                b0, b1, b2, b3 = b0 + w0 * y, b1 + w1 * y, b2 + w2 * y, b3 + w3 * y
+            outputs[r0, j0], outputs[r0, j1], outputs[r0, j2], outputs[r0, j3] = a0, a1, a2, a3
+            outputs[r1, j0], outputs[r1, j1], outputs[r1, j2], outputs[r1, j3] = b0, b1, b2, b3
     return outputs
 
 

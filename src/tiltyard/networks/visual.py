@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from tiltyard.kernels.convolution import LEAK, Convolving, Layers, LeakyConvolution
+from tiltyard.kernels.convolution import LEAK, Convolving, Layers, layers_for
 from tiltyard.networks.flat import apply_wide, array_of
 from tiltyard.networks.layers import Convolution, kaiming_linear
 from tiltyard.settings.network import VisualEncoder
@@ -64,7 +64,7 @@ class ImageEncoder(nn.Module):
         self.channels_last = kind is VisualEncoder.RESNET
         self.stages = nn.Sequential()
         self._shape = tuple(shape)
-        self.kernels: list[LeakyConvolution] = []
+        self.kernels = layers_for(shape, _CONVOLUTIONS.get(kind, ()))
         if kind is VisualEncoder.RESNET:
             for outputs in _RESNET_CHANNELS:
                 self.stages.append(Convolution(channels, outputs, 3, 1, 1, generator))
@@ -77,9 +77,6 @@ class ImageEncoder(nn.Module):
             for outputs, kernel, stride in _CONVOLUTIONS[kind]:
                 self.stages.append(Convolution(channels, outputs, kernel, stride, 0, generator))
                 self.stages.append(nn.LeakyReLU(LEAK, inplace=True))
-                self.kernels.append(
-                    LeakyConvolution((channels, *sides), outputs, kernel, stride, not self.kernels)
-                )
                 channels, sides = outputs, _shrink(sides, kernel, stride)
         self.dense = kaiming_linear(channels * math.prod(sides), width, generator, gain=1.41)
         self.activation = nn.ReLU() if kind is VisualEncoder.RESNET else nn.LeakyReLU()
