@@ -105,16 +105,41 @@ class Activated:
 
 class Normalized:
     def forward(self, inputs: Array) -> Array:
-        centred = inputs - inputs.mean(axis=1, keepdims=True)
-        self._scale = (np.square(centred).mean(axis=1, keepdims=True) + LAYER_NORM_EPSILON) ** -0.5
-        self._outputs: Array = centred * self._scale
+        self._outputs, self._scales = _normalize(inputs)
         return np.array(self._outputs)  # a copy, since an activation works in place
 
     def backward(self, delta: Array) -> Array:
-        along = (delta * self._outputs).mean(axis=1, keepdims=True)
-        below: Array = delta - delta.mean(axis=1, keepdims=True) - self._outputs * along
-        below *= self._scale
-        return below
+        return _normalize_backward(delta, self._outputs, self._scales)
+
+
+@kernel
+def _normalize(inputs: Array) -> tuple[Array, Array]:
+    """Also returns what each row was multiplied by."""
+    outputs, scales = np.empty_like(inputs), np.empty(len(inputs), np.float32)
+    width = inputs.shape[1]
+    for row in range(len(inputs)):
+        mean = variance = 0.0
+        for i in range(width):
+            mean += inputs[row, i] / width
+        for i in range(width):
+            variance += (inputs[row, i] - mean) ** 2 / width
+        scales[row] = scale = 1 / np.sqrt(variance + LAYER_NORM_EPSILON)
+        for i in range(width):
+            outputs[row, i] = (inputs[row, i] - mean) * scale
+    return outputs, scales
+
+
+@kernel
+def _normalize_backward(delta: Array, outputs: Array, scales: Array) -> Array:
+    below, width = np.empty_like(delta), delta.shape[1]
+    for row in range(len(delta)):
+        mean = along = 0.0
+        for i in range(width):
+            mean += delta[row, i] / width
+            along += delta[row, i] * outputs[row, i] / width
+        for i in range(width):
+            below[row, i] = (delta[row, i] - mean - outputs[row, i] * along) * scales[row]
+    return below
 
 
 Layer = FusedLinear | Activated | Normalized

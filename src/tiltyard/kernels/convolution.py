@@ -23,6 +23,7 @@ from tiltyard.kernels.vectors import (
     load,
     multiples,
     multiply_add,
+    store,
     zeros,
 )
 from tiltyard.specs import Array
@@ -54,17 +55,15 @@ class LeakyConvolution:
             (self._block, image), (rows, stride * down), (columns, stride * across)
         )
         taps = _offsets((channels, deep), (size, down), (size, across))
-        self._order = np.argsort(taps)  # neighbours in memory share a tile
+        self._order = np.argsort(taps).astype(np.uint64)  # neighbours in memory share a tile
         self._taps = taps[self._order]
+        self._tables = (self._block, self._patches, self._taps, self._order)
         self._tap_vectors = _offsets((size, down), (size, across), (self._channels // WIDTH, WIDTH))
 
     def forward(self, maps: Array, weight: Array, bias: Array) -> Array:
         """Bytes are read as byte / 255."""
-        matrix = np.zeros((len(self._taps) + 1, self._output_shape[2]), f32)
-        matrix[:-1, : len(weight)] = _lines(weight).T[self._order]
-        matrix[-1, : len(weight)] = bias
         outputs = np.empty((len(maps), *self._output_shape), f32)
-        _forward(_lines(maps), self._block, self._patches, self._taps, matrix, _lines(outputs))
+        _forward(_lines(maps), *self._tables, _lines(weight), bias, _lines(outputs))
         return outputs
 
     def backward(
@@ -74,12 +73,9 @@ class LeakyConvolution:
 
         `delta` comes as the gradient of `outputs`, and is left as that before the activation.
         """
-        matrix = np.zeros((len(self._taps) + 1, self._output_shape[2]), f32)
-        tables = (self._block, self._patches, self._taps)
-        _backward(_lines(maps), *tables, _lines(outputs), _lines(delta), matrix)
         gradient = np.empty(weight.shape, f32)
-        _lines(gradient).T[self._order] = matrix[:-1, : len(weight)]
-        return gradient, matrix[-1, : len(weight)]
+        results = _lines(outputs), _lines(delta), _lines(gradient)
+        return gradient, _backward(_lines(maps), *self._tables, *results)
 
     def input_gradient(self, maps: Array, weight: Array, delta: Array) -> Array:
         """After `backward`, and not for the first layer."""
@@ -115,20 +111,29 @@ def _read(maps: Array, floats: Array) -> None:
 
 @kernel
 def _forward(
-    maps: Array, block: int, patches: Array, taps: Array, matrix: Array, outputs: Array
+    maps: Array,
+    block: int,
+    patches: Array,
+    taps: Array,
+    order: Array,  # where each tap lies in a line of `weight`
+    weight: Array,
+    given_bias: Array,
+    outputs: Array,
 ) -> None:
-    """The last line of `matrix` is the bias."""
-    width, weights, bias = matrix.shape[1], matrix.ravel(), matrix[-1]
+    width = -(-len(weight) // WIDTH) * WIDTH
+    weights, bias = np.zeros(len(taps) * width, f32), np.zeros(width, f32)
+    for output in range(len(weight)):
+        bias[output] = given_bias[output]
+        for tap in range(len(taps)):
+            weights[tap * width + output] = weight[output, order[tap]]
     floats = np.empty(block * maps.shape[1], f32)
     lines, columns = multiples(len(patches), width), multiples(width // WIDTH, WIDTH)
     for start in range(0, len(maps), block):
         _read(maps[start : start + block].ravel(), floats)
         values = outputs[start : start + block].ravel()
-        for i in range(len(values)):
-            values[i] = 0
         for line in range(0, len(values), width):
             for column in range(0, width, WIDTH):
-                add_to(values, line + column, load(bias, column))
+                store(values, line + column, load(bias, column))
         add_product(floats, patches[: len(values) // width], taps, weights, values, lines, columns)
         for i in range(len(values)):
             values[i] *= f32(1) if values[i] > 0 else f32(LEAK)
@@ -140,11 +145,14 @@ def _backward(
     block: int,
     patches: Array,
     taps: Array,
+    order: Array,
     outputs: Array,
     delta: Array,
-    matrix: Array,
-) -> None:
-    width, weights, bias = matrix.shape[1], matrix.ravel(), matrix[-1]
+    gradient: Array,
+) -> Array:
+    """Write the weight's gradient, and return the bias's."""
+    width = -(-len(gradient) // WIDTH) * WIDTH
+    weights, bias = np.zeros(len(taps) * width, f32), np.zeros(width, f32)
     floats = np.empty(block * maps.shape[1], f32)
     lines, columns = multiples(len(taps), width), multiples(width // WIDTH, WIDTH)
     for start in range(0, len(maps), block):
@@ -161,6 +169,10 @@ def _backward(
                 total = multiply_add(f32(1), load(slopes, line + column), total)
             add_to(bias, column, total)
         add_product(floats, taps, patches[: len(values) // width], slopes, weights, lines, columns)
+    for output in range(len(gradient)):
+        for tap in range(len(taps)):
+            gradient[output, order[tap]] = weights[tap * width + output]
+    return bias[: len(gradient)]
 
 
 @kernel
