@@ -3,7 +3,9 @@
 import pytest
 
 from tests.tuning.studies import record_of, scored
+from tiltyard.checkpoints.run_folder import RunFolder
 from tiltyard.errors import CheckpointError
+from tiltyard.settings.run import CheckpointSettings
 from tiltyard.tuning.folder import StudyFolder
 from tiltyard.tuning.record import State
 from tiltyard.tuning.report import write_table
@@ -94,3 +96,13 @@ def test_text_in_the_table_is_no_formula(folder, studies):
     best, last = studies.table
     assert (best["Score"], best["init_path"]) == ("-2.0", "'=1+1")
     assert last["Failure"] == r"'@SUM(A1)\nmore"
+
+
+@pytest.mark.parametrize("flags", [{}, {"force": True}, {"resume": True}])
+def test_no_run_is_trained_in_a_studys_folder(folder, flags):
+    folder.write(record_of(scored(7)))
+    run = CheckpointSettings(results_dir=str(folder.path.parent), run_id="run", **flags)
+
+    for refused in (RunFolder(run), RunFolder(run.replace(run_id="first"), siblings=[run])):
+        with pytest.raises(CheckpointError, match=r"holds a study.*another --run-id"), refused:
+            pass

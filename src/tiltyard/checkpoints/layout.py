@@ -20,6 +20,7 @@ TRACKERS = Path(LOGS, "trackers")
 REPLACED = Path(LOGS, "replaced_run")
 REPLACING = Path(LOGS, "replacing")
 EARLIER_CONFIGURATION = Path(LOGS, "configuration-earlier.yaml")
+STUDY = "study.json"  # in the folder of `tiltyard tune`, which is no run
 INFERENCE = "inference"  # under the logs and under each behaviour
 
 LATEST = "checkpoint.pt"

@@ -56,7 +56,7 @@ class RunFolder:
         self, settings: CheckpointSettings, siblings: Iterable[CheckpointSettings] = ()
     ) -> None:
         """`siblings` are the later runs of --num-runs, which --force replaces with this one."""
-        self._siblings = siblings
+        self._siblings = tuple(siblings)
         settings.require_usable_run_id()
         self.path = settings.run_folder
         self.may_save = not settings.inference
@@ -70,6 +70,8 @@ class RunFolder:
 
     def __enter__(self) -> Self:
         with explaining("open the run folder", self.path):
+            for run in (self._settings, *self._siblings):
+                _require_no_study(run)
             if self._settings.resume and not self.path.is_dir():
                 raise CheckpointError(
                     f"There is no run to resume in {self.path}. Check --run-id and --results-dir, "
@@ -225,6 +227,16 @@ class RunFolder:
             for path in directory.glob(f"*{TEMPORARY_SUFFIX}"):
                 with suppress(OSError):
                     path.unlink()
+
+
+def _require_no_study(run: CheckpointSettings) -> None:
+    """A run that shares its folder with one already can still be resumed."""
+    path = run.run_folder
+    if (path / layout.STUDY).exists() and not (run.resume and layout.holds_run(path)):
+        raise CheckpointError(
+            f"{path} holds a study of `tiltyard tune`, which not even --force replaces with a run. "
+            "Choose another --run-id, or continue the study with `tiltyard tune --resume`."
+        )
 
 
 def _require_room_for_names(directory: Path) -> None:

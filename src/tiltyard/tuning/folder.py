@@ -15,7 +15,6 @@ from tiltyard.tuning.record import StudyRecord
 
 logger = logging.getLogger(__name__)
 
-RECORD = "study.json"
 BEST = "best.yaml"
 TABLE = "trials.csv"
 PICTURE = "importance.png"
@@ -31,9 +30,9 @@ class StudyFolder:
         self._lock = FileLock(path / layout.LOCK, timeout=0)
 
     def __enter__(self) -> Self:
-        # A study stays one if its best config is then trained under the same id.
+        # A study stays one even if a run has got into its folder.
         is_taken = layout.holds_run(self.path) or (self.path / TRIALS).exists()
-        if is_taken and not (self.path / RECORD).exists():
+        if is_taken and not (self.path / layout.STUDY).exists():
             raise CheckpointError(f"{self.path} holds a run, not a study. Choose another --run-id.")
         with explaining("open the study's folder", self.path):
             (self.path / layout.LOGS).mkdir(parents=True, exist_ok=True)
@@ -52,7 +51,7 @@ class StudyFolder:
         self._lock.release()
 
     def read(self) -> StudyRecord:
-        path = self.path / RECORD
+        path = self.path / layout.STUDY
         if not path.is_file():
             raise CheckpointError(
                 f"There is no study to resume in {self.path}. Check --run-id and --results-dir, or "
@@ -70,11 +69,11 @@ class StudyFolder:
 
     def write(self, record: StudyRecord) -> None:
         """The whole file is replaced at once, so a kill leaves the old one or the new one."""
-        write_file(self.path / RECORD, record.model_dump_json(indent=1).encode())
+        write_file(self.path / layout.STUDY, record.model_dump_json(indent=1).encode())
 
     def make_room(self, force: bool) -> None:
         """For a new study. One that is replaced is kept until the next one is."""
-        if not (self.path / RECORD).exists():
+        if not (self.path / layout.STUDY).exists():
             return
         try:
             if not self.read().ended:
@@ -90,7 +89,7 @@ class StudyFolder:
         with explaining("replace the study in", self.path):
             shutil.rmtree(kept, ignore_errors=True)
             kept.mkdir(exist_ok=True)
-            for name in (TRIALS, BEST, TABLE, PICTURE, RECORD):
+            for name in (TRIALS, BEST, TABLE, PICTURE, layout.STUDY):
                 if (self.path / name).exists():
                     rename(self.path / name, kept / name)
         logger.info("The earlier study is kept in %s.", kept)
