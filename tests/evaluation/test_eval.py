@@ -24,7 +24,9 @@ BALL = make_scene("ball", 0)
 def judge(capsys):
     def run(*words):
         assert main(["eval", "--json", *map(str, words)]) == 0, capsys.readouterr().err
-        return json.loads(capsys.readouterr().out)
+        scores = json.loads(capsys.readouterr().out)
+        assert scores.pop("format_version") == 1
+        return scores
 
     return run
 

@@ -24,7 +24,9 @@ def train(directory, env, **flags):
 def mean_return(results, env, capsys, *flags):
     capsys.readouterr()
     main(["eval", str(results.path), "--env", env, "--episodes", "100", "--json", *flags])
-    (verdict,) = json.loads(capsys.readouterr().out).values()
+    scores = json.loads(capsys.readouterr().out)
+    del scores["format_version"]
+    (verdict,) = scores.values()
     return verdict["mean_return"]
 
 
