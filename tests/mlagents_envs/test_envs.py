@@ -1,8 +1,11 @@
+import runpy
+
 import numpy as np
 import pytest
 
 from tests.support.scripted import picture
 from tiltyard.mlagents_envs.environment import UnityEnvironment
+from tiltyard.mlagents_envs.envs import gym_library
 from tiltyard.mlagents_envs.envs.gym_library import gym
 from tiltyard.mlagents_envs.envs.unity_aec_env import UnityAECEnv
 from tiltyard.mlagents_envs.envs.unity_gym_env import (
@@ -80,3 +83,10 @@ def test_the_game_moves_once_every_agent_has_had_its_turn(games):
         env.step([turn / 8])
 
     assert rewards == [0, 0, 0, 0, 0.125, 0.25]
+
+
+def test_a_folder_named_gym_is_not_taken_for_the_library(tmp_path, monkeypatch):
+    (tmp_path / "gym").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+
+    assert runpy.run_path(gym_library.__file__)["gym"] is gym

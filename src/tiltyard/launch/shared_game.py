@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Listener
@@ -22,10 +22,10 @@ _LONGEST_WAIT = 0.2  # seconds, so that a thread that waits for the game notices
 
 @dataclass(frozen=True)
 class GameAddress:
-    """Any process on this machine can play a `SharedGame` with it."""
+    """A Unix socket or a named pipe. Neither end unpickles before the other has proved the key."""
 
     address: Any
-    key: bytes
+    key: bytes = field(repr=False)
 
     def open(self, parameters: Mapping[str, ParameterValue]) -> EnvPool:
         """All episodes start afresh. The pool that was opened before must have been closed."""

@@ -4,4 +4,5 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-gym: Any = import_module("gym" if find_spec("gym") else "gymnasium")
+_spec = find_spec("gym")  # a mere folder of that name is found too, but has no origin
+gym: Any = import_module("gym" if _spec and _spec.origin else "gymnasium")
