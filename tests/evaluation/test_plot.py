@@ -201,3 +201,22 @@ def test_mistakes_are_explained(tmp_path, capsys, run, output, message):
 
     assert main(["plot", str(tmp_path / run), "-o", str(tmp_path / output)]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_curve_ends_before_a_record_that_fails_its_checksum(tmp_path):
+    path = record(tmp_path / "run", 1000, [(100, 1, 1.0), (200, 2, 2.1), (300, 3, 3.0)])
+    path.write_bytes(path.read_bytes().replace(np.float32(2.1).tobytes(), np.float32(9).tobytes()))
+
+    assert drawn(tmp_path / "run") == {"run": [[100]]}
+
+
+def test_the_legend_of_a_whole_study_fits_beside_the_curves(tmp_path):
+    for number in range(30):
+        record(tmp_path / str(number), 1000, [(100, 1, 1.0), (200, 2, 2.0)])
+
+    figure = draw(gather_curves([tmp_path]))
+    figure.draw_without_rendering()
+
+    legend = figure.axes[1].get_legend().get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in legend.corners())
+    assert figure.axes[0].get_position().height > 0.7

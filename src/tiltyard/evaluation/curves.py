@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tiltyard.checkpoints import layout
 from tiltyard.metrics import tags
+from tiltyard.metrics.writers import read_events
 from tiltyard.specs import Array
 
 # A row of stats.csv whose third cell, Is Training, is 0. A spreadsheet may change the separator.
@@ -101,8 +101,8 @@ def _training_starts(directory: Path) -> list[tuple[float, list[_Scalar]]]:
 
 
 def _read_file(path: Path) -> tuple[float, list[_Scalar]]:
-    """When it was begun, and its scalars. The loader stops quietly at a torn record."""
-    events = list(LegacyEventFileLoader(str(path)).Load())
+    """When it was begun, and its scalars."""
+    events = [event for event, _ in read_events(path.read_bytes())]
     begun = events[0].wall_time if events else 0.0
     return begun, [
         _Scalar(event.step, event.wall_time - begun, value.tag, value.simple_value)

@@ -1,6 +1,7 @@
 """Gathering the curves of runs, and drawing them."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _DASHES = ("-", "--", "-.", ":")  # for when the colours run out
 _COLORS = 10
+_LEGEND_ROWS = 12  # that fit beside a row of curves
 _FEW_POINTS = 25  # so few are marked, to show that the lines between them were not measured
 
 
@@ -107,7 +109,8 @@ def save_figure(curves: Curves, path: Path) -> None:
 
 def draw(curves: Curves) -> Figure:
     subjects = sorted(subject for subject in curves if not is_lesson(subject.tag))
-    figure = Figure(figsize=(11, 3.6 * len(subjects)), layout="constrained")
+    columns = math.ceil(max(len(curves[subject]) for subject in subjects) / _LEGEND_ROWS)
+    figure = Figure(figsize=(9 + 2 * columns, 3.6 * len(subjects)), layout="constrained")
     labels = list(dict.fromkeys(label for runs in curves.values() for label in runs))
     rows = figure.subplots(len(subjects), 2, sharey="row", squeeze=False)
     for (by_steps, by_time), subject in zip(rows, subjects, strict=True):
@@ -122,7 +125,14 @@ def draw(curves: Curves) -> Figure:
             for name, steps, moments in _lesson_starts(curves, subject.behavior, label):
                 _mark_lesson(by_steps, name, steps, line)
                 _mark_lesson(by_time, name, moments / seconds, line)
-        by_time.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        by_time.legend(
+            keys.values(),
+            keys,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            ncols=columns,
+        )
         by_steps.set_title(subject.behavior, loc="left", fontweight="bold")
         by_steps.set_ylabel(QUANTITIES.get(subject.tag, subject.tag))
         by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))

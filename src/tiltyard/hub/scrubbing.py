@@ -3,17 +3,16 @@
 import io
 import json
 import re
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tiltyard.checkpoints import layout
+from tiltyard.metrics.writers import read_events
 
 _ANNOTATIONS = ("doc_string", "metadata_props")  # torch's exporters put stack traces there
 _OUR_EVENTS = re.compile(r"\d+\.\d+\.tiltyard")
@@ -55,21 +54,19 @@ def scrubbed_events(path: Path) -> bytes:
     """Only scalars and histograms stay: the text of the hyperparameters has paths in it."""
     stream = io.BytesIO()
     writer = RecordWriter(stream)
-    with suppress(DecodeError):  # what follows a damaged record is lost to TensorBoard too
-        for record in RawEventFileLoader(str(path)).Load():
-            event = Event.FromString(record)
-            kept = Event(wall_time=event.wall_time, step=event.step)
-            if event.file_version:
-                kept.file_version = event.file_version
-            elif event.HasField("session_log"):
-                kept.session_log.status = event.session_log.status
-            for value in event.summary.value:
-                if value.HasField("simple_value"):
-                    kept.summary.value.add(tag=value.tag, simple_value=value.simple_value)
-                elif value.HasField("histo"):
-                    kept.summary.value.add(tag=value.tag, histo=value.histo)
-            if kept.WhichOneof("what"):
-                writer.write(kept.SerializeToString())
+    for event, _ in read_events(path.read_bytes()):
+        kept = Event(wall_time=event.wall_time, step=event.step)
+        if event.file_version:
+            kept.file_version = event.file_version
+        elif event.HasField("session_log"):
+            kept.session_log.status = event.session_log.status
+        for value in event.summary.value:
+            if value.HasField("simple_value"):
+                kept.summary.value.add(tag=value.tag, simple_value=value.simple_value)
+            elif value.HasField("histo"):
+                kept.summary.value.add(tag=value.tag, histo=value.histo)
+        if kept.WhichOneof("what"):
+            writer.write(kept.SerializeToString())
     return stream.getvalue()
 
 

@@ -134,8 +134,13 @@ def read_events(data: bytes) -> Iterator[tuple[Any, int]]:
 
     offset = 0
     while (start := offset + _HEADER.size) <= len(data):
-        end = start + _HEADER.unpack_from(data, offset)[0]
+        length, checksum = _HEADER.unpack_from(data, offset)
+        if checksum != _checksum(data[offset : offset + 8]):
+            return
+        end = start + length
         if (offset := end + _FOOTER.size) > len(data):
+            return
+        if _FOOTER.unpack_from(data, end)[0] != _checksum(data[start:end]):
             return
         try:
             yield event_pb2.Event.FromString(data[start:end]), offset
