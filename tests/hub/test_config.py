@@ -21,7 +21,7 @@ def game_of(path, *arguments):
 
 @pytest.mark.parametrize("path", ["scene:ball", "gym:CartPole-v1", "gym:ALE/Pong-v5"])
 def test_a_game_that_names_no_code_stays(path):
-    assert game_of(path, "agents=4") == ["--env", path, "--env-args", "agents=4"]
+    assert game_of(path, "agents=4") == f"--env {path} --env-args agents=4"
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,9 @@ def test_a_game_that_names_no_code_stays(path):
     ],
 )
 def test_any_other_game_is_left_to_the_user(game):
-    assert game_of(*game) == []
+    is_build = game[0].startswith(("Builds", "scene:"))
+
+    assert game_of(*game) == f"--env {'PATH/TO/THE/BUILD' if is_build else 'python:MODULE:FACTORY'}"
 
 
 def test_a_config_of_mlagents_gains_no_key_that_it_would_refuse():

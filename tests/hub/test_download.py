@@ -92,8 +92,9 @@ def test_a_run_from_a_notebook_predicts_the_same_elsewhere(tiltyard):
 
 
 def test_a_gymnasium_game_that_is_left_out_is_not_taken_for_the_editor(tiltyard):
-    share_pendulum(tiltyard, "python:secret:make")
+    printed = share_pendulum(tiltyard, "python:secret:make")
 
+    assert "--env python:MODULE:FACTORY" in printed
     assert "secret" not in (PULLED / "configuration.yaml").read_text()
     with pytest.raises(TiltyardError, match="needs the environment's spaces"):
         load_policy(PULLED).predict(np.zeros(3))

@@ -13,7 +13,7 @@ from tiltyard.cli.main import main
 from tiltyard.errors import SettingsError
 from tiltyard.settings.load import load_settings
 from tiltyard.settings.support import require_supported, too_few_steps
-from tiltyard.tuning.space import as_config, check_section, space_for, value_of, with_values
+from tiltyard.tuning.space import check_section, space_for, value_of, with_values
 
 
 def settings_of(keys, **sections):
@@ -88,7 +88,7 @@ def test_settings_survive_being_written_as_a_config():
         env_settings={"base_port": 5005},
     )
 
-    assert load_settings(as_config(settings), {}).as_written() == settings.as_written()
+    assert load_settings(settings.as_given(), {}).as_written() == settings.as_written()
 
 
 def test_a_section_replaces_the_space_and_takes_each_settings_type():

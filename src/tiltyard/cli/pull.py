@@ -33,6 +33,8 @@ def run(words: Sequence[str]) -> None:
 
 
 def _notes(download: "Download", run: Path) -> Iterator[str]:
+    from tiltyard.hub.config import ANY_BUILD
+
     config, skipped, missing_inputs = download
     if skipped:
         more = f" and {len(skipped) - _MOST_NAMED} more" if skipped[_MOST_NAMED:] else ""
@@ -47,8 +49,7 @@ def _notes(download: "Download", run: Path) -> Iterator[str]:
             yield "It cannot be resumed without its encoder, which `pull --encoder` keeps."
     for path in missing_inputs:
         yield f"Its config needs {path}, which was not shared. Put yours there, or edit the config."
-    game = config.game if config else []
-    yield f'To measure it: tiltyard eval "{run}" {" ".join(game) or "--env PATH/TO/THE/BUILD"}'
+    yield f'To measure it: tiltyard eval "{run}" {config.game if config else ANY_BUILD}'
 
 
 def _parser() -> argparse.ArgumentParser:

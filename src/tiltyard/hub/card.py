@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tiltyard.checkpoints import layout
 from tiltyard.evaluation.curves import read_curves
 from tiltyard.metrics import tags
 from tiltyard.metrics.console import one_line
+from tiltyard.metrics.writers import read_events
 
 CARD = "README.md"
 PICTURE = "reward.png"
@@ -55,7 +55,7 @@ def result_in(directory: Path, behavior: str, trainer: str) -> Result:
 def _deviation(directory: Path, step: int, mean: float) -> float | None:
     """From the histogram of that summary. A start that was abandoned may have one at that step."""
     for file in reversed(layout.event_files(directory)):
-        for event in LegacyEventFileLoader(str(file)).Load():
+        for event, _ in read_events(file.read_bytes()):
             for value in event.summary.value if event.step == step else ():
                 if value.tag == f"{tags.CUMULATIVE_REWARD}_hist" and (count := value.histo.num):
                     its_mean = value.histo.sum / count
@@ -64,13 +64,10 @@ def _deviation(directory: Path, step: int, mean: float) -> float | None:
     return None
 
 
-def model_card(
-    repo_id: str, results: Sequence[Result], game: Sequence[str], has_picture: bool
-) -> str:
-    """`game` has the flags that name the game, if it is one that everybody has."""
+def model_card(repo_id: str, results: Sequence[Result], game: str, has_picture: bool) -> str:
+    """`game` has the flags that name the game."""
     name = repo_id.rpartition("/")[2]
     title = " and ".join(_text(each.behavior) for each in results)
-    env = " ".join(game) or "--env PATH/TO/THE/BUILD"
     paragraphs = [
         f"---\n{yaml.safe_dump(_metadata(name, results), sort_keys=False)}---",
         f"# An agent for {title}",
@@ -84,8 +81,8 @@ def model_card(
         "In Unity, choose the `.onnx` file as the Model in the agent's Behavior Parameters. To "
         "measure the model or to train it further:",
         f"    tiltyard pull --repo-id {repo_id} --local-dir results\n"
-        f"    tiltyard eval results/{name} {env}\n"
-        f"    tiltyard train --resume --run-id {name} --max-steps STEPS {env}",
+        f"    tiltyard eval results/{name} {game}\n"
+        f"    tiltyard train --resume --run-id {name} --max-steps STEPS {game}",
         "If the game is one of those at https://huggingface.co/unity, you can watch the model play "
         f"there. Choose `{repo_id}`, and then its `.onnx` file.",
     ]

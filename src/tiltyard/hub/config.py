@@ -16,6 +16,7 @@ from tiltyard.settings.run import RunSettings
 from tiltyard.settings.section import KeyPath, dotted
 
 INPUTS = "inputs"  # the folder of the demonstrations and other files that a config names
+ANY_BUILD = "--env PATH/TO/THE/BUILD"
 
 # For a Gymnasium game that is left out. With no env_path, the run would pass for the Editor's.
 _UNNAMED = f"{OBJECT_PREFIX}unnamed"
@@ -35,18 +36,26 @@ class SharedConfig:
     files: dict[str, str] = field(default_factory=dict)
 
     @property
-    def game(self) -> list[str]:
-        """The flags that name it, or none if that is left to the user."""
+    def game(self) -> str:
+        """The flags that name it, with words in capitals for what is left to the user."""
         env = self.data["env_settings"]
-        flags = ["--env", env["env_path"]] if env.get("env_path") not in (None, _UNNAMED) else []
-        return flags + (["--env-args", *env["env_args"]] if env.get("env_args") else [])
+        if "env_path" not in env:
+            return ANY_BUILD
+        if env["env_path"] == _UNNAMED:
+            return "--env python:MODULE:FACTORY"
+        arguments = ["--env-args", *env["env_args"]] if env.get("env_args") else []
+        return " ".join(["--env", env["env_path"], *arguments])
 
 
 def shared_config(
     settings: RunSettings, run: PurePath, keeps_encoder: Callable[[str], bool]
 ) -> SharedConfig:
     """Every path that stays leads into the folder `run`."""
-    shared = SharedConfig(_as_written(settings))
+    # With none of our own keys added, which mlagents-learn would refuse in a run of its own.
+    given = settings.as_given()
+    for name, behavior in settings.behaviors.items():
+        given["behaviors"][name]["trainer_type"] = behavior.trainer_type
+    shared = SharedConfig({key: given[key] for key in _SHARED_SECTIONS if key in given})
 
     def relocated(path: str, names: dict[str, str], kind: str) -> str:
         name = names.setdefault(path, f"{kind}-{len(names) + 1}")
@@ -60,7 +69,7 @@ def shared_config(
         elif key == "init_path" or (key == "encoder" and not keeps_encoder(keys[key])):
             shared.left_out[dotted(place)], keys[key] = keys[key], None
 
-    changed = settings.replace(default_settings=None).changed_from(None)
+    changed = settings.changed_from(None)
     env = changed.get("env_settings", {})
     kept = _OF_ANY_GAME | (_OF_A_KNOWN_GAME if _is_known(settings.env_settings) else set())
     shared.data["env_settings"] = {key: env.pop(key) for key in sorted(kept & env.keys())}
@@ -74,17 +83,6 @@ def shared_config(
         else:
             shared.left_out[section] = value
     return shared
-
-
-def _as_written(settings: RunSettings) -> dict[str, Any]:
-    """With none of our own keys added, which mlagents-learn would refuse in a run of its own."""
-    if settings.default_settings:  # a behaviour would inherit any key that it lacks
-        written = settings.as_dict()
-    else:
-        written = settings.model_dump(mode="json", exclude_unset=True)
-    for name, behavior in settings.behaviors.items():
-        written["behaviors"][name]["trainer_type"] = behavior.trainer_type
-    return {section: written[section] for section in _SHARED_SECTIONS if written.get(section)}
 
 
 def _is_known(env: EnvSettings) -> bool:

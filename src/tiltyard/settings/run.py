@@ -251,8 +251,16 @@ class RunSettings(Section):
             del written["env_settings"]["base_port"]  # to name one is to ask for it
         return written
 
+    def as_given(self) -> dict[str, Any]:
+        """Keys that were left out stay out, so that they still follow the keys that they follow."""
+        given = self.model_dump(mode="json", exclude_unset=True)
+        if self.default_settings:  # a behaviour would inherit any key that it lacks
+            whole = self.as_dict()
+            given |= {key: whole[key] for key in ("default_settings", "behaviors")}
+        return {key: value for key, value in given.items() if value}
+
     def as_saved(self) -> dict[str, Any]:
-        """The same, for the run's own configuration.yaml."""
+        """Every key, for the run's own configuration.yaml."""
         saved = self.as_written()
         for key in ONE_TIME_KEYS:
             del saved["checkpoint_settings"][key]

@@ -36,7 +36,9 @@ class Section(BaseModel):
             else:
                 usual = getattr(base, key)
             if isinstance(value, Section):
-                if (keys := value.changed_from(usual)) or usual is None:
+                # Which class a trainer's hyperparameters have is not known to their default.
+                alike = usual if isinstance(usual, type(value)) else None
+                if (keys := value.changed_from(alike)) or usual is None:
                     changed[key] = keys
             elif value != usual:
                 changed[key] = written.get(key)

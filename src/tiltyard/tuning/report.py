@@ -13,7 +13,7 @@ from tiltyard.metrics.console import one_line
 from tiltyard.metrics.writers import as_text_cell
 from tiltyard.tuning.folder import BEST, TABLE, StudyFolder
 from tiltyard.tuning.record import Score, StudyRecord, Trial
-from tiltyard.tuning.space import Dimension, as_config
+from tiltyard.tuning.space import Dimension
 
 _SECTIONS = ("behaviors.", "hyperparameters.", "network_settings.", "reward_signals.extrinsic.")
 # These say where one command ran, and the next may run elsewhere.
@@ -62,7 +62,7 @@ def ending(record: StudyRecord, name: str, score: Score, is_pruned: bool) -> str
 def write_best(folder: StudyFolder, record: StudyRecord) -> None:
     if not (best := record.best):
         return
-    config = as_config(record.settings_of(best))
+    config = record.settings_of(best).as_given()
     for section, keys in _NOT_IN_BEST.items():
         config[section] = {k: v for k, v in config.get(section, {}).items() if k not in keys}
     fresh = best.fresh_score

@@ -78,17 +78,9 @@ def check_section(settings: RunSettings) -> None:
             _written(settings, key, span)
 
 
-def as_config(settings: RunSettings) -> dict[str, Any]:
-    """Keys that were left out stay out, so that they still follow the keys that they follow."""
-    whole, given = settings.as_written(), settings.model_dump(mode="json", exclude_unset=True)
-    kept = ["default_settings", "environment_parameters"]
-    kept += ["behaviors"] if settings.default_settings else []  # each key may undo one of theirs
-    return {key: value for key, value in (given | {k: whole[k] for k in kept}).items() if value}
-
-
 def with_values(settings: RunSettings, values: Mapping[str, Any]) -> RunSettings:
     try:
-        return load_settings(as_config(settings), {SET: values}, quietly=True)
+        return load_settings(settings.as_given(), {SET: values}, quietly=True)
     except SettingsError as error:
         raise SettingsError(str(error).replace("--set ", "tune: ")) from None
 

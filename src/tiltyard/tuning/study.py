@@ -24,7 +24,7 @@ from tiltyard.tuning import report, search
 from tiltyard.tuning.folder import StudyFolder
 from tiltyard.tuning.plan import require_behavior
 from tiltyard.tuning.record import LEADERS, State, StudyRecord, Trial
-from tiltyard.tuning.space import as_config, space_for, value_of
+from tiltyard.tuning.space import space_for, value_of
 from tiltyard.tuning.trial import Connected, Job, Message, Outcome, Report
 from tiltyard.tuning.workers import LocalWorker, Worker
 
@@ -219,7 +219,7 @@ class _Study:
             chosen = {key: getattr(trained, key) for key in TUNING if own.is_auto}
             settings = settings.with_behavior(name, own.replace(**chosen))
         space = space_for(settings, [record.behavior] if record.behavior else list(game.behaviors))
-        record.behaviors = {name: as_config(settings)["behaviors"][name] for name in game.behaviors}
+        record.behaviors = {name: settings.as_given()["behaviors"][name] for name in game.behaviors}
         record.space, record.plays_matches = space, game.plays_matches
         record.trials[0].values = {each.name: value_of(settings, each.name) for each in space}
         self._folder.write(record)
