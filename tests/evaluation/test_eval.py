@@ -24,9 +24,7 @@ BALL = make_scene("ball", 0)
 def judge(capsys):
     def run(*words):
         assert main(["eval", "--json", *map(str, words)]) == 0, capsys.readouterr().err
-        scores = json.loads(capsys.readouterr().out)
-        assert scores.pop("format_version") == 1
-        return scores
+        return json.loads(capsys.readouterr().out)
 
     return run
 

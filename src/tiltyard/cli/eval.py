@@ -11,8 +11,6 @@ from typing import Any
 from tiltyard.cli.flags import add_encoder_flag, add_game_flags, overrides_in, positive_int
 from tiltyard.cli.main import log_on_stderr, parser_of, show
 
-FORMAT_VERSION = 1
-
 
 def run(words: Sequence[str]) -> None:
     parser = _parser()
@@ -25,7 +23,7 @@ def run(words: Sequence[str]) -> None:
     log_on_stderr("debug" in flags)
     with redirect_stdout(sys.stderr):  # what an environment prints would spoil the JSON
         data, text = _judge(typed, flags)
-    show(json.dumps({"format_version": FORMAT_VERSION} | data, indent=2) if typed.json else text)
+    show(json.dumps(data, indent=2) if typed.json else text)
 
 
 def _judge(typed: argparse.Namespace, flags: Mapping[str, Any]) -> tuple[dict[str, Any], str]:

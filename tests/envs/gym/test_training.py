@@ -24,9 +24,7 @@ def train(directory, env, **flags):
 def mean_return(results, env, capsys, *flags):
     capsys.readouterr()
     main(["eval", str(results.path), "--env", env, "--episodes", "100", "--json", *flags])
-    scores = json.loads(capsys.readouterr().out)
-    del scores["format_version"]
-    (verdict,) = scores.values()
+    (verdict,) = json.loads(capsys.readouterr().out).values()
     return verdict["mean_return"]
 
 
