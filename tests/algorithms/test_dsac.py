@@ -144,3 +144,28 @@ def test_weight_decay_spares_the_encoders_which_may_be_frozen():
 
     assert gradient_steps(dsac, 20) == 20
     assert attention.query.weight.equal(before)
+
+
+def test_the_exported_average_acts_until_training_begins_and_then_the_actor_that_learns():
+    dsac, _ = build("dsac", SMALL, spec=MIXED)
+    model = dsac.model
+    model.average_flat.values.add_(1)  # as after --initialize-from
+    assert np.array_equal(model.actor_weights(), model.average_flat.values)
+
+    give(dsac, bandit(MIXED, np.random.default_rng(0), lambda side, *_: side))
+    gradient_steps(dsac, 600)
+
+    assert np.array_equal(model.actor_weights(), model.flat.values[model.actor_span])
+    assert not np.array_equal(model.actor_weights(), model.average_flat.values)
+    assert model.actor_weights().mean() > 0.5
+
+
+def test_the_newer_half_of_a_replay_that_has_wrapped_gives_three_quarters_of_the_draws():
+    dsac, setup = build("dsac", SMALL | {"buffer_size": 1000}, spec=MIXED)
+    for age in range(17):
+        give(dsac, bandit(MIXED, setup.random, lambda *_, age=age: age, count=100))
+
+    ages = dsac.buffer.rows["reward"][dsac._draw(200).starts]
+
+    middle = np.median(dsac.buffer.rows["reward"][dsac.buffer.steps()])
+    assert (ages > middle).mean() == pytest.approx(0.75, abs=0.03)

@@ -158,17 +158,13 @@ def shuffled(buffer: Buffer, size: int, peers: Peers, random: np.random.Generato
 
 
 def sampled(
-    buffer: Buffer,
-    size: int,
-    minibatches: int,
-    peers: Peers,
-    random: np.random.Generator,  # the same in every learner
-    own_random: np.random.Generator,
+    buffer: Buffer, size: int, minibatches: int, setup: Setup, favours_recent: bool
 ) -> Minibatches:
     """Drawn with replacement, from each buffer in proportion to its rows."""
-    held = _from_each(peers, len(buffer.serials))
-    counts = random.multinomial(size, held / held.sum(), minibatches)[:, peers.rank]
-    return Minibatches(buffer.sample_starts(int(counts.sum()), own_random), counts)
+    held = _from_each(setup.peers, len(buffer.serials))
+    counts = setup.random.multinomial(size, held / held.sum(), minibatches)[:, setup.peers.rank]
+    starts = buffer.sample_starts(int(counts.sum()), setup.own_random, favours_recent)
+    return Minibatches(starts, counts)
 
 
 def parts_of(minibatches: Minibatches, buffer: Buffer, peers: Peers) -> Iterator[Part]:

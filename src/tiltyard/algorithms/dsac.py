@@ -49,7 +49,7 @@ _LONE_BRANCH_SHARES = (0.85, 0.1)  # no other action explores for it
 _HALF_EXPLORED = 5000  # gradient steps, after which those are half-way
 # The average spans this share of the gradient steps so far, until its rate has fallen to that.
 _AVERAGED_SHARE, _AVERAGING = 0.05, 0.005
-_WEIGHT_DECAY = 0.01
+_WEIGHT_DECAY = 0.2
 _ENCODER_RATE = 0.2  # of the learning rate: with no norm, larger steps would kill their units
 _PIXELS_PER_SHIFT, _LARGEST_SHIFT = 32, 4
 _NORMALIZER_PRIOR = 1e-4  # of a sample: a whole one would swamp tiny or far-off observations
@@ -61,7 +61,8 @@ _BATCHES_AT_ONCE = 8
 class DSACModel(Model):
     """`actor` is the one that learns, and the critics read and train its encoders of sensors.
 
-    What acts, and is saved as the actor, is its running average, which is steadier.
+    What is saved as the actor is its running average, which is steadier. That one also acts until
+    training begins. From then on `actor` does, whose every change explores.
     """
 
     def __init__(
@@ -104,6 +105,11 @@ class DSACModel(Model):
         self.actor_span = span_of(actor)
         self.critic_span = span_of(nn.ModuleList(self.critics))
         self._actor_values = self.average_flat.values
+
+    def begin_training(self) -> None:
+        self._actor_values = self.flat.values[self.actor_span]
+        if not self.adam_steps:  # weights from another run may have come for the average alone
+            self._actor_values.copy_(self.average_flat.values)
 
     def flats(self) -> list[Tensor]:
         return [*super().flats(), self.target_flat.values, self.average_flat.values]
@@ -150,6 +156,7 @@ def projected(probabilities: Tensor, returns: Tensor) -> Tensor:
 
 class DSAC(OffPolicy[DSACModel]):
     loss_tags = tags.POLICY_LOSS, tags.Q1_LOSS, tags.Q2_LOSS
+    favours_recent = True  # the oldest steps have been drawn most often already
 
     def __init__(self, setup: Setup) -> None:
         settings, hyper = setup.settings, setup.settings.hyperparameters
@@ -302,9 +309,8 @@ class DSAC(OffPolicy[DSACModel]):
 
     def _train(self, drawn: Minibatches, rate: float) -> Iterator[Part]:
         model, peers = self.model, self._setup.peers
+        model.begin_training()
         made = int(model.adam_steps)
-        if not made:  # first weights from another run may have come for the average alone
-            model.flat.values[model.actor_span] = model.average_flat.values
         self.scales = self._return_scale.scales(peers)
         batches = self._batches(drawn, made)
         for part in whole_gradients(

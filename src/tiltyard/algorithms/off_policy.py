@@ -34,6 +34,7 @@ M = TypeVar("M", bound=Model)
 
 class OffPolicy(ABC, Generic[M]):
     loss_tags: ClassVar[Sequence[str]]
+    favours_recent: ClassVar[bool] = False
 
     def __init__(self, setup: Setup, model: M) -> None:
         settings = setup.settings
@@ -143,7 +144,7 @@ class OffPolicy(ABC, Generic[M]):
     def _draw(self, minibatches: int) -> Minibatches:
         setup = self._setup
         size = self._hyper.batch_size // setup.settings.sequence_length
-        return sampled(self.buffer, size, minibatches, setup.peers, setup.random, setup.own_random)
+        return sampled(self.buffer, size, minibatches, setup, self.favours_recent)
 
     def _teach_reward_models(self, warm: int) -> None:
         earned = self._hyper.reward_model_steps(warm, self._gradient_steps)

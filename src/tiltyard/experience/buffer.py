@@ -168,13 +168,19 @@ class Buffer:
     def sequence_starts(self) -> Array:
         return np.flatnonzero(self.sequence[: len(self)])
 
-    def sample_starts(self, count: int, random: np.random.Generator) -> Array:
-        """Draw sequences uniformly, with replacement. There must be one."""
+    def sample_starts(
+        self, count: int, random: np.random.Generator, favours_recent: bool = False
+    ) -> Array:
+        """Draw sequences with replacement. There must be one.
+
+        With `favours_recent`, the chance rises in a line from the oldest to the newest.
+        """
         starts, held = np.empty(0, np.int64), self.serials
         while len(starts) < count:
-            drawn = random.integers(len(held), size=2 * count * self._sequence_length)
-            if len(held) < len(self):
-                drawn = (drawn + held.start) % len(self.rows)
+            shape = 1 + favours_recent, 2 * count * self._sequence_length
+            drawn = (random.integers(len(held), size=shape).max(axis=0) + held.start) % len(
+                self.rows
+            )
             starts = np.concatenate([starts, drawn[self.sequence[drawn] > 0]])
         return starts[:count]
 
