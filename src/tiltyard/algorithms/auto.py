@@ -10,6 +10,8 @@ from tiltyard.settings.behavior import BehaviorSettings, RewardSignal
 _FAST_GAME = 20_000  # steps per second
 _FEW_STEPS = 100_000  # dsac is through these within a minute, and PPO learns little from them
 _UPDATES = 200  # of an on-policy trainer, in a run whose buffer is neither the least nor the most
+# Epochs, and the largest lambd: a small buffer cannot average out the noise of long returns.
+_SMALL_BUFFERS = {512: (10, 0.75), 1024: (6, 0.95)}
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,15 @@ def _on_policy_keys(settings: BehaviorSettings) -> dict[str, float]:
     wanted = min(max(settings.max_steps / _UPDATES, 512), 16384)
     buffer_size = max(2 ** round(math.log2(wanted)), 8 * settings.sequence_length)
     may_hurry = not settings.network_settings.memory  # a minibatch of few sequences is noisy
+    epochs, most_lambd = _SMALL_BUFFERS.get(buffer_size if may_hurry else 0, (3, 0.95))
     gamma = (settings.reward_signals.extrinsic or RewardSignal()).gamma
     return {
         "buffer_size": buffer_size,
         "batch_size": max(buffer_size // 8, 128),
         "learning_rate": 1e-3 if may_hurry and buffer_size <= 4096 else 3e-4,
-        "num_epoch": 6 if may_hurry and buffer_size <= 1024 else 3,
-        "lambd": round(min(max(2 * gamma - 1, 0.8), 0.95), 2),  # a near horizon is soon learned
+        "num_epoch": epochs,
+        # A near horizon is soon learned.
+        "lambd": round(min(max(2 * gamma - 1, 0.8), most_lambd), 2),
         "beta": 0.01,
         "max_grad_norm": 1.0,
     }
