@@ -187,7 +187,7 @@ def test_inference_warns_without_weights_and_saves_nothing(results):
 @not_under_wine("a collector is too slow there to get ahead of the learner")
 @pytest.mark.parametrize("lag", [1, 3])
 def test_appo_runs_up_to_its_lag_ahead_and_still_updates_on_one_buffer(results, lag):
-    hyper = {"buffer_size": 2048, "num_epoch": 30, "max_policy_lag": lag}
+    hyper = {"buffer_size": 2048, "num_epoch": 150, "max_policy_lag": lag}
     keys = {"trainer_type": "appo", "time_horizon": 2, "max_steps": 30000, "summary_freq": 15000}
 
     results.train(config(keys, {"hyperparameters": hyper}))

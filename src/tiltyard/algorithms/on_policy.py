@@ -109,11 +109,11 @@ class OnPolicy(ABC, Generic[M, B]):
         yield
 
         buffer, setup, parts = self.buffer, self._setup, 0
-        epochs = [
+        epochs = (
             shuffled(buffer, self._sequences_per_batch, setup.peers, setup.random)
             for _ in range(hyper.num_epoch)
-        ]
-        for part in self._train(Minibatches(*map(np.concatenate, zip(*epochs, strict=True))), now):
+        )
+        for part in self._train(epochs, now):
             self._signals.learn(buffer, part)
             parts += part.share > 0
             yield
@@ -134,12 +134,13 @@ class OnPolicy(ABC, Generic[M, B]):
     def _differentiate(self, starts: Array, now: Scheduled) -> None:
         """Write the gradient of these sequences into the model, and add to `loss_sums`."""
 
-    def _train(self, drawn: Minibatches, now: Scheduled) -> Iterator[Part]:
+    def _train(self, epochs: Iterator[Minibatches], now: Scheduled) -> Iterator[Part]:
         """Yield each minibatch once its gradient step is made."""
         peers, differentiate = self._setup.peers, partial(self._differentiate, now=now)
-        for part in whole_gradients(drawn, self.buffer, self.model, peers, differentiate):
-            self.optimizer.step(now.learning_rate)
-            yield part
+        for epoch in epochs:
+            for part in whole_gradients(epoch, self.buffer, self.model, peers, differentiate):
+                self.optimizer.step(now.learning_rate)
+                yield part
 
     def _report_losses(self, parts: int) -> None:
         """`parts` counts the minibatches in which this learner had rows."""

@@ -112,15 +112,15 @@ class LearnsApart(OnPolicy[M, B]):
         self.model.before_reading = self._wait_for_critic
         self._setup.statistics.before_drain = self._finish_update
 
-    def _train(self, drawn: Minibatches, now: Scheduled) -> Iterator[Part]:
+    def _train(self, epochs: Iterator[Minibatches], now: Scheduled) -> Iterator[Part]:
         """Acting needs only the actor, so the critic's last steps are made while the game plays."""
         if self._apart is None:
-            yield from super()._train(drawn, now)
+            yield from super()._train(epochs, now)
             return
         actor, critic = self._apart
         background = self._setup.thread_pool.cores // 2  # the game needs cores too
         at_first = min(self._spare_cores, background)
-        for piece in pieces(drawn, self.buffer, self.rows_left // self._critic_cost):
+        for piece in pieces(epochs, self.buffer, self.rows_left // self._critic_cost):
             self._finish_update()
             steps, rows = len(piece.counts), int(self.buffer.sequence[piece.starts].sum())
             self._prepare(piece.starts, steps, now)

@@ -121,7 +121,7 @@ class FusedSAC(SAC):
             yield from super()._train(drawn, rate)
             return
         assert isinstance(self.optimizer, CpuAdam)
-        for starts, counts in pieces(drawn, self.buffer, self.rows_at_once):
+        for starts, counts in pieces([drawn], self.buffer, self.rows_at_once):
             descent = descent_of(self.model, rate, len(counts), _TASKS)
             self._run(self._batch(starts), descent, PHASES_PER_STEP * len(counts))
             self.model.adam_steps.fill_(descent.counts[-1])

@@ -1,7 +1,7 @@
 """Many gradient steps in one kernel. Each is two phases: its gradient, and then Adam."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +41,25 @@ def descent_of(model: Trainable, learning_rate: float, steps: int, tasks: int) -
     return Descent(values, mean, square, float(learning_rate), np.zeros(tasks), counts)
 
 
-def pieces(drawn: Minibatches, buffer: Buffer, most_rows: int) -> Iterator[Minibatches]:
-    """A lone learner's minibatches, a few at a time."""
-    size = int(drawn.counts[0]) if len(drawn.counts) else 1
-    rows = size * int(buffer.sequence[drawn.starts].max(initial=1))
-    steps = max(min(most_rows, _BYTES_AT_ONCE // buffer.rows.itemsize) // rows, 1)
-    for first in range(0, len(drawn.counts), steps):
-        starts = drawn.starts[first * size : (first + steps) * size]
-        yield Minibatches(starts, drawn.counts[first : first + steps])
+def pieces(draws: Iterable[Minibatches], buffer: Buffer, most_rows: int) -> Iterator[Minibatches]:
+    """A lone learner's minibatches, as many at a time as have at most so many rows."""
+    most_rows = min(most_rows, _BYTES_AT_ONCE // buffer.rows.itemsize)
+    held, rows = list[Array](), 0
+    for starts, counts in draws:
+        minibatches = starts.reshape(len(counts), int(counts.max(initial=0)))
+        sizes = buffer.sequence[minibatches].sum(axis=1).tolist()
+        for minibatch, size in zip(minibatches, sizes, strict=True):
+            if held and rows + size > most_rows:
+                yield _together(held)
+                held, rows = [], 0
+            held.append(minibatch)
+            rows += size
+    if held:
+        yield _together(held)
+
+
+def _together(minibatches: list[Array]) -> Minibatches:
+    return Minibatches(np.concatenate(minibatches), np.full(len(minibatches), len(minibatches[0])))
 
 
 def row_edges(sequence_edges: Array, lengths: Array | None) -> Array:
