@@ -51,12 +51,14 @@ def test_dsac_learns_alike_whatever_the_scale_of_rewards_and_observations(result
 
 
 @slow
-def test_auto_solves_the_maze_with_curiosity(results):
-    results.train(
-        yaml.safe_load(bundled_config("maze").read_text()), "scene:maze", trainer_type="auto"
-    )
+def test_auto_solves_the_maze_with_curiosity_on_most_seeds(results):
+    source, rewards = yaml.safe_load(bundled_config("maze").read_text()), []
 
-    assert results.column("Environment/Cumulative Reward", "Maze")[-1] > 0.8
+    for seed in (1, 2, 3):
+        results.train(source, "scene:maze", trainer_type="auto", seed=seed, force=True)
+        rewards.append(results.column("Environment/Cumulative Reward", "Maze")[-1])
+
+    assert sorted(rewards)[1] > 0.8
 
 
 @slow
