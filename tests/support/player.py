@@ -81,7 +81,7 @@ class Player:
     def __init__(self, options):
         self.options = options
         self.is_old = options.communicator < "1.3"
-        self.described = set()
+        self.described = {}  # in the order of their first steps, as Unity keeps them
         self.decisions = 0
 
     def note(self, event, **facts):
@@ -161,7 +161,7 @@ class Player:
             for key, step in steps.items()
             if key not in self.described
         ]
-        self.described.update(steps)
+        self.described.update(dict.fromkeys(steps))
         records = {self._wire_name(key): [] for key in self.described}  # Unity lists idle ones too
         for key, step in steps.items():
             # Unity puts each ending wherever it falls among the decisions.
