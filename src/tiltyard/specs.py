@@ -252,3 +252,7 @@ class Sequences(NamedTuple):
     observations: list[Array]  # [N, *shape] for each sensor
     memory: Array | None = None  # [S, M] before each sequence
     lengths: Array | None = None  # [S]
+
+    def part(self, rows: slice) -> "Sequences":
+        """With a memory, it must be all the rows."""
+        return self._replace(observations=[values[rows] for values in self.observations])

@@ -86,6 +86,23 @@ def test_what_is_saved_has_the_steps_that_the_critic_had_left(trainer, read, mon
     torch.testing.assert_close(saved, wanted, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("memory", [None, MEMORY])
+def test_sac_plays_with_the_actor_from_before_its_last_steps_whenever_they_end(memory, monkeypatch):
+    whole, setup = updated("sac", ACTIONS[0], cores=1, memory=memory)
+    helped, _ = updated("sac", ACTIONS[0], cores=2, memory=memory)
+    monkeypatch.setattr(type(setup.thread_pool), "start", lambda *_: None)
+    behind, _ = updated("sac", ACTIONS[0], cores=2, memory=memory)
+    playing = behind.model.actor_weights()
+
+    assert np.array_equal(playing, behind.model.flat.values[: len(playing)])
+    assert int(whole.model.adam_steps) - int(behind.model.adam_steps) == 250 // 20
+    for each in (behind, helped):
+        torch.testing.assert_close(each.model.flats(), whole.model.flats(), atol=0, rtol=0)
+        assert np.array_equal(each.model.actor_weights(), playing)
+    behind.drop_on_policy_data()
+    assert np.array_equal(behind.model.actor_weights(), whole.model.actor_weights())
+
+
 @pytest.mark.parametrize("trainer", HYPER)
 def test_a_gradient_that_is_not_finite_moves_nothing(trainer):
     algorithm, setup = updated(trainer, ActionSpec(2), reward=1e30, updates=1, cores=2)

@@ -60,3 +60,29 @@ def test_a_cached_kernel_allocates_in_a_process_that_has_compiled_nothing(tmp_pa
     outputs = [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)]
 
     assert [output.strip() for output in outputs] == ["[1. 1.] compiled", "[1. 1.] loaded"]
+
+
+LARGE = """
+import numpy as np
+from tiltyard.kernels.jit import kernel, large_kernel
+@large_kernel
+def ones(count): return np.ones(count)
+@kernel
+def middle(count): return ones(count).sum() + ones(3).sum()
+@kernel
+def outer(count): return middle(count) + 1
+"""
+
+
+def test_a_large_kernel_is_found_by_cached_callers_at_any_depth_and_its_errors_pass(tmp_path):
+    (tmp_path / "large.py").write_text(LARGE)
+
+    def run(code):
+        command = [sys.executable, "-c", f"from large import *; print({code})"]
+        return subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
+
+    assert run("ones(2), middle(2)").stdout == "[1. 1.] 5.0\n"
+    assert run("outer(2), len(middle.stats.cache_hits)").stdout == "6.0 1\n"
+    loaded = run("outer(2), len(outer.stats.cache_hits), flush=True); outer(-1")
+    assert loaded.stdout == "6.0 1\n"
+    assert "ValueError: negative dimensions" in loaded.stderr

@@ -105,9 +105,7 @@ class OffPolicy(ABC, Generic[M]):
             self._gradient_steps += 1
             self._parts += part.share > 0
             yield
-        means = global_means(self.loss_sums.tolist(), self._parts, self._setup.peers)
-        self.loss_sums.zero_()
-        self._report(dict(zip(self.loss_tags, means, strict=True)) | {tags.LEARNING_RATE: rate})
+        self._report_losses(rate)
         count, played, self._reported = len(drawn.counts), warm - self._reported, warm
         if count and self._setup.settings.trainer.streams:  # each gradient step has an equal say
             self._setup.statistics.add(tags.STEPS_PER_UPDATE, np.full(count, played / count))
@@ -120,6 +118,11 @@ class OffPolicy(ABC, Generic[M]):
 
     def _store(self, rollout: Rollout) -> None:
         self.buffer.add(rollout)
+
+    def _report_losses(self, rate: float) -> None:
+        means = global_means(self.loss_sums.tolist(), self._parts, self._setup.peers)
+        self.loss_sums.zero_()
+        self._report(dict(zip(self.loss_tags, means, strict=True)) | {tags.LEARNING_RATE: rate})
 
     def _report(self, figures: dict[str, float]) -> None:
         for tag, figure in figures.items():

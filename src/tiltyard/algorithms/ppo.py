@@ -124,6 +124,7 @@ class PPO(OnPolicy[PPOModel, Buffer]):
     """On the CPU the actor and the critic each take a thread, which beats sharing each product."""
 
     loss_tags = tags.POLICY_LOSS, tags.VALUE_LOSS
+    _value_parts = 2  # into which `values` may split its rows
 
     def __init__(self, setup: Setup) -> None:
         settings = setup.settings
@@ -196,15 +197,15 @@ class PPO(OnPolicy[PPOModel, Buffer]):
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         """V [N, signals], and the critic's memory after each sequence."""
         rows = len(sequences.observations[0])
-        work = rows // 2 * self._row_work
-        if sequences.memory is not None or rows == 1 or self._threads.count_for(work) == 1:
+        if sequences.memory is not None:
             return self._values(sequences)
-        halves = [
-            Sequences([values[half] for values in sequences.observations])
-            for half in (slice(rows // 2), slice(rows // 2, rows))
-        ]
-        parts = self._threads.run([partial(self._values, half) for half in halves], work)
-        return np.concatenate([values for values, _ in parts]), None
+        parts = self._threads.over_rows(
+            lambda some: self._values(sequences.part(some))[0],
+            rows,
+            rows // 2 * self._row_work,
+            most_parts=self._value_parts,
+        )
+        return np.concatenate(parts), None
 
     def _values(self, sequences: Sequences) -> tuple[Array, Array | None]:
         set_torch_threads(self._threads.cores // 2)

@@ -290,7 +290,8 @@ class SAC(OffPolicy[SACModel]):
         buffer = self.buffer
         if len(self._signals.names) == 1 or not len(buffer):  # another learner may hold it all
             return np.full(len(self._signals.names), overall)
-        starts = buffer.sample_starts(16, self._setup.own_random)
+        # Not the learner's own draws, which must not depend on when a report is made.
+        starts = buffer.sample_starts(16, np.random.default_rng(self._gradient_steps))
         rows, lengths = buffer.unroll(starts)
         memory = None if lengths is None else buffer.critic_memory[starts]
         critic = value_estimator(self.values, buffer, self._setup.normalizer)

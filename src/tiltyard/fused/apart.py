@@ -5,6 +5,7 @@ Adam treats each parameter by itself, so neither network need wait for the other
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,15 +14,15 @@ from torch import nn
 from tiltyard.algorithms.algorithm import Minibatches, Part
 from tiltyard.algorithms.on_policy import B, M, OnPolicy, Scheduled
 from tiltyard.algorithms.optim import CpuAdam
-from tiltyard.fused.steps import PHASES_PER_STEP, WORK_AT_ONCE, Descent, descend, descent_of, pieces
+from tiltyard.fused.background import MOST_WORK_LEFT, BackgroundSteps
+from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descend, descent_of, pieces
 from tiltyard.kernels.jit import kernel
 from tiltyard.kernels.phases import Phases
 from tiltyard.kernels.threads import ThreadPool
 from tiltyard.networks.model import Model, span_of
 from tiltyard.specs import Array
 
-# Both are weights x rows. A save waits for the critic's steps, which then take a second or two.
-_MOST_WORK_LEFT = 4 * 10**10
+_WORK_AT_ONCE = 3 * 10**8  # weights x rows: some tens of milliseconds, between looks at Ctrl-C
 _LEAST_SHARD_WORK, _LEAST_SHARD_ROWS = 5 * 10**5, 32
 
 
@@ -81,8 +82,6 @@ class LearnsApart(OnPolicy[M, B]):
     """It steps one by one as its other base does, unless it has called `_learn_apart`."""
 
     _apart: tuple[Steps, Steps] | None = None
-    _is_critic_behind = False
-    _unreported = 0  # minibatches, whose losses wait for the critic's
 
     @abstractmethod
     def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
@@ -108,9 +107,11 @@ class LearnsApart(OnPolicy[M, B]):
         weights = span_of(self.model.actor).stop
         self._apart = actor, critic
         self._spare_cores = self._setup.thread_pool.cores - shards
-        self.rows_at_once, self.rows_left = WORK_AT_ONCE // weights, _MOST_WORK_LEFT // weights
-        self.model.before_reading = self._wait_for_critic
-        self._setup.statistics.before_drain = self._finish_update
+        self.rows_at_once, self.rows_left = _WORK_AT_ONCE // weights, MOST_WORK_LEFT // weights
+
+    @cached_property
+    def _background(self) -> BackgroundSteps:
+        return BackgroundSteps(self.model, self._setup.statistics)
 
     def _train(self, epochs: Iterator[Minibatches], now: Scheduled) -> Iterator[Part]:
         """Acting needs only the actor, so the critic's last steps are made while the game plays."""
@@ -121,10 +122,11 @@ class LearnsApart(OnPolicy[M, B]):
         background = self._setup.thread_pool.cores // 2  # the game needs cores too
         at_first = min(self._spare_cores, background)
         for piece in pieces(epochs, self.buffer, self.rows_left // self._critic_cost):
-            self._finish_update()
+            self._background.finish()
             steps, rows = len(piece.counts), int(self.buffer.sequence[piece.starts].sum())
             self._prepare(piece.starts, steps, now)
-            self._is_critic_behind = True
+            self._background.begin(critic.finish)
+            self._background.then(partial(self._tally, actor, critic))
             critic.start(at_first)
             minibatches = piece.starts.reshape(steps, -1)
             at_once = max(self.rows_at_once * steps // rows, 1)
@@ -136,30 +138,16 @@ class LearnsApart(OnPolicy[M, B]):
                     critic.start(background - at_first)
                 yield from (Part(each, 1.0) for each in minibatches[first:last])
         if self._cloning or not background:  # cloning's optimiser goes over all the parameters
-            self._finish_update()
+            self._background.finish()
 
     def update(self, step: int) -> Iterator[None]:
-        self._finish_update()
+        self._background.finish()
         yield from super().update(step)
 
     def _report_losses(self, parts: int) -> None:
-        if self._is_critic_behind:
-            self._unreported = parts
-        else:
-            super()._report_losses(parts)
+        self._background.then(partial(super()._report_losses, parts))
 
-    def _wait_for_critic(self) -> None:
-        if self._apart and self._is_critic_behind:
-            self._apart[1].finish()
-
-    def _finish_update(self) -> None:
-        if not (self._apart and self._is_critic_behind):
-            return
-        self._wait_for_critic()
-        self._is_critic_behind = False
-        self.loss_sums += torch.tensor([loss for each in self._apart for loss in each.losses])
+    def _tally(self, *networks: Steps) -> None:
+        self.loss_sums += torch.tensor([loss for each in networks for loss in each.losses])
         assert isinstance(self.optimizer, CpuAdam)
-        self.optimizer.skipped += max(network.descent.skipped for network in self._apart)
-        if self._unreported:
-            self._report_losses(self._unreported)
-            self._unreported = 0
+        self.optimizer.skipped += max(network.descent.skipped for network in networks)

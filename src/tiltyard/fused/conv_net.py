@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiltyard.fused.dense import THIN_ROWS, thin_product
 from tiltyard.fused.stack import Layout, joined
 from tiltyard.kernels.activations import LAYER_NORM_EPSILON, RELU, SWISH, TANH, activate
 from tiltyard.kernels.convolution import LEAK, Convolving
 from tiltyard.kernels.jit import kernel
+from tiltyard.kernels.matmul import linear, linear_gradients, linear_input_gradient
 from tiltyard.networks.body import hyper_goals
 from tiltyard.networks.flat import (
     FEW_ROWS,
@@ -49,21 +49,14 @@ class FusedLinear:
     def forward(self, inputs: Array) -> Array:
         self.inputs = inputs
         outputs = np.empty((len(inputs), len(self._bias)), np.float32)
-        if len(inputs) <= THIN_ROWS:
-            thin_product(inputs, self._weight, outputs)
-        else:
-            np.matmul(inputs, self._weight.T, out=outputs)
-        outputs += self._bias
+        linear(inputs, self._weight, self._bias, outputs)
         return outputs
 
     def backward(self, delta: Array) -> Array:
-        np.matmul(delta.T, self.inputs, out=self._weight_gradient)
-        self.write_bias_gradient(delta)
-        below: Array = delta @ self._weight
+        below = np.empty_like(self.inputs)
+        linear_gradients(delta, self.inputs, self._weight_gradient, self._bias_gradient)
+        linear_input_gradient(delta, self._weight, below)
         return below
-
-    def write_bias_gradient(self, delta: Array) -> None:
-        delta.sum(axis=0, out=self._bias_gradient)
 
 
 class WideLinear(FusedLinear):
@@ -86,6 +79,9 @@ class WideLinear(FusedLinear):
         self._factors[self._parameter] = Factors(*map(torch.from_numpy, (delta, self.inputs)))
         self.write_bias_gradient(delta)
         return wide_input_gradient(delta, self._weight)
+
+    def write_bias_gradient(self, delta: Array) -> None:
+        delta.sum(axis=0, out=self._bias_gradient)
 
 
 class Activated:
@@ -282,10 +278,13 @@ def layout_of(network: Network) -> Layout:
     if isinstance(lstm, LSTM):
         maps += [(lstm.weight_ih, lstm.bias_ih), (lstm.weight_hh, lstm.bias_hh)]
     maps.append((network.head.weight, network.head.bias))
-    layers = [(span_of(w).start, span_of(b).start, *reversed(w.shape)) for w, b in maps]
-    return Layout(
-        np.array(layers, np.int64), _ACTIVATION_CODES[activation], has_norm, lstm is not None
-    )
+    return Layout(places_of(maps), _ACTIVATION_CODES[activation], has_norm, lstm is not None)
+
+
+def places_of(maps: Sequence[tuple[Tensor, Tensor]]) -> Array:
+    """From each linear map's weight and bias, to the table that `Layout.layers` is."""
+    places = [(span_of(w).start, span_of(b).start, *reversed(w.shape)) for w, b in maps]
+    return np.array(places, np.int64)
 
 
 def suits_conv_net(observations: Sequence[ObservationSpec], settings: NetworkSettings) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tiltyard.fused.dense import backward_pass, forward_pass
 from tiltyard.kernels.activations import LAYER_NORM_EPSILON, SWISH, activate, exp
-from tiltyard.kernels.jit import kernel, part_of_kernel
+from tiltyard.kernels.jit import kernel, large_kernel, part_of_kernel
 from tiltyard.networks.attention import HEADS
 from tiltyard.specs import Array
 
@@ -68,7 +68,7 @@ def make_trace(maps: Array, rows: int, largest_set: int) -> Trace:
     return Trace(*indices, *(np.empty(shape, f32) for shape in shapes))
 
 
-@kernel
+@large_kernel
 def forward(parameters: Array, maps: Array, activation: int, groups: Groups, trace: Trace) -> Array:
     """[2 N, signals]: the values, then the baselines."""
     rows, edges, work = len(groups.own), trace.edges, trace.work
@@ -108,7 +108,7 @@ def forward(parameters: Array, maps: Array, activation: int, groups: Groups, tra
     return estimates
 
 
-@kernel
+@large_kernel
 def backward(parameters: Array, maps: Array, trace: Trace, delta: Array, gradient: Array) -> None:
     """Write the critic's part of `gradient`, which is laid out as the parameters are."""
     sets, edges, work = len(delta), trace.edges, trace.work

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.fused.dense import Dense, backward_pass, forward_pass, matrix_at, sum_rows
+from tiltyard.fused.dense import Dense, backward_pass, forward_pass, matrix_at
 from tiltyard.fused.normalized import Normalized
 from tiltyard.kernels.activations import sigmoid
-from tiltyard.kernels.jit import kernel
+from tiltyard.kernels.jit import kernel, large_kernel
+from tiltyard.kernels.matmul import linear_gradients
 from tiltyard.specs import Array
 
 f32 = np.float32
@@ -43,7 +44,7 @@ def make_recurrent(below: Dense | Normalized, layers: Array, rows: int) -> Recur
     return Recurrent(below, below.parameters, layers, gates, trace)
 
 
-@kernel
+@large_kernel
 def _forward(
     parameters: Array,
     layers: Array,
@@ -58,10 +59,10 @@ def _forward(
         matrix_at(parameters, layers[0, 0], 4 * units, units), bias, lengths, gates, memory, trace
     )
     hidden, no_work = trace[_HIDDEN][: len(gates)], np.empty((3, 0), f32)
-    forward_pass(parameters, layers[1:], int(np.int64(0)), no_work, hidden, outputs)
+    forward_pass(parameters, layers[1:], 0, no_work, hidden, outputs)
 
 
-@kernel
+@large_kernel
 def _backward(
     parameters: Array,
     layers: Array,
@@ -76,8 +77,8 @@ def _backward(
     backward_pass(parameters, layers[1:], np.empty((3, 0), f32), hidden, delta, gradient, above)
     _unroll_back(matrix_at(parameters, weight, 4 * units, units), lengths, gates, trace, above)
     if len(gradient):
-        np.dot(gates.T, trace[_HIDDEN_BEFORE][:rows], matrix_at(gradient, weight, 4 * units, units))
-        sum_rows(gates, gradient[bias : bias + 4 * units])
+        of_weight, of_bias = matrix_at(gradient, weight, 4 * units, units), gradient[bias:]
+        linear_gradients(gates, trace[_HIDDEN_BEFORE][:rows], of_weight, of_bias[: 4 * units])
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiltyard.kernels.activations import LAYER_NORM_EPSILON, activate
-from tiltyard.kernels.jit import kernel
+from tiltyard.kernels.jit import kernel, large_kernel
 from tiltyard.kernels.vectors import (
     WIDTH,
     add,
@@ -22,7 +22,7 @@ from tiltyard.kernels.vectors import (
     multiply,
     store,
     subtract,
-    transpose,
+    transpose_block,
     zeros,
 )
 from tiltyard.specs import Array
@@ -67,20 +67,6 @@ def _aligned(rows: int, columns: int) -> Array:
 
 
 @kernel
-def _transposed(
-    source: Array, step: int, lines: int, columns: int, target: Array, stride: int
-) -> None:
-    """target[column * stride + line] = source[line * step + column]"""
-    whole_lines, whole_columns = lines // 8 * 8, columns // 8 * 8
-    for line in range(0, whole_lines, 8):
-        for column in range(0, whole_columns, 8):
-            transpose(source, line * step + column, step, target, column * stride + line, stride)
-    for line in range(lines):
-        for column in range(whole_columns if line < whole_lines else 0, columns):
-            target[np.uint64(column * stride + line)] = source[np.uint64(line * step + column)]
-
-
-@kernel
 def _fill(values: Array, vectors: int) -> None:
     for i in range(vectors):
         store(values, i * WIDTH, zeros())
@@ -98,13 +84,13 @@ def _to_panel(rows: Array, panel: int, target: Array) -> None:
     some, width = rows[panel * WIDTH : (panel + 1) * WIDTH], rows.shape[1]
     if len(some) < WIDTH:
         _fill(target, width)
-    _transposed(some.ravel(), width, len(some), width, target, WIDTH)
+    transpose_block(some.ravel(), width, len(some), width, target, WIDTH)
 
 
 @kernel
 def _from_panel(source: Array, panel: int, rows: Array) -> None:
     some, width = rows[panel * WIDTH : (panel + 1) * WIDTH], rows.shape[1]
-    _transposed(source, WIDTH, width, len(some), some.ravel(), width)
+    transpose_block(source, WIDTH, width, len(some), some.ravel(), width)
 
 
 @kernel
@@ -139,7 +125,7 @@ def _through_norm(delta: Array, slopes: Array, normal: Array, width: int, scales
         store(delta, i, multiply(rest, scale))
 
 
-@kernel
+@large_kernel
 def _forward(
     parameters: Array,
     layers: Array,
@@ -178,7 +164,7 @@ def _shape(layers: Array, layer: int) -> tuple[int, int, int, int]:
     return layers[layer, 0], layers[layer, 1], layers[layer, 2], layers[layer, 3]
 
 
-@kernel
+@large_kernel
 def _backward(
     parameters: Array,
     layers: Array,
@@ -214,7 +200,7 @@ def _backward(
             for first in range(0, fan_in if len(gradient) else 0, WIDTH):
                 source = (active if layer else inputs)[first * WIDTH :]
                 block = by_row[(first * panels + panel * WIDTH) * WIDTH :]
-                _transposed(source, WIDTH, min(fan_in - first, WIDTH), WIDTH, block, WIDTH)
+                transpose_block(source, WIDTH, min(fan_in - first, WIDTH), WIDTH, block, WIDTH)
         if len(gradient):
             _weight_gradient(delta, by_row, panels, fan_in, width, spare, gradient[weight:])
             _bias_gradient(delta, panels, spare, gradient[bias : bias + width])

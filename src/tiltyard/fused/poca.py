@@ -1,9 +1,6 @@
 """POCA's arithmetic without autograd. `algorithms.poca` is the reference."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +12,7 @@ from tiltyard.algorithms.optim import squared_norm
 from tiltyard.algorithms.poca import POCA, POCAModel
 from tiltyard.experience.groups import GroupBuffer
 from tiltyard.fused.apart import LearnsApart, Steps, descend_share
-from tiltyard.fused.conv_net import layout_of
+from tiltyard.fused.conv_net import layout_of, places_of
 from tiltyard.fused.group_critic import Groups, Trace, backward, forward, make_trace
 from tiltyard.fused.ppo_losses import value_gradient
 from tiltyard.fused.ppo_steps import NetworkSteps
@@ -23,7 +20,7 @@ from tiltyard.fused.stack import joined
 from tiltyard.fused.steps import PHASES_PER_STEP, Descent
 from tiltyard.kernels.jit import kernel, part_of_kernel
 from tiltyard.kernels.phases import next_task, task_done
-from tiltyard.kernels.threads import ThreadPool
+from tiltyard.kernels.threads import PerThread, ThreadPool
 from tiltyard.networks.model import span_of
 from tiltyard.specs import Array
 
@@ -37,48 +34,34 @@ class _Targets(NamedTuple):
 class _CriticSteps(Steps):
     def __init__(self, model: POCAModel, gradients: Array, pool: ThreadPool) -> None:
         super().__init__(model, model.critic, gradients, pool)
-        self._maps = np.array(
-            [
-                (span_of(each.weight).start, span_of(each.bias).start, *each.weight.shape[::-1])
-                for each in model.critic.modules()
-                if isinstance(each, torch.nn.Linear)
-            ],
-            np.int64,
-        )
+        linears = [each for each in model.critic.modules() if isinstance(each, torch.nn.Linear)]
+        self._maps = places_of([(each.weight, each.bias) for each in linears])
         self._values = model.flat.values.numpy()
         self._activation = layout_of(model.actor).activation  # the critic's layers have it too
-        self._spare_traces: list[Trace] = []
+        self._traces = PerThread(partial(make_trace, self._maps, 1, 1))
 
     def estimate(self, groups: Groups, rows: slice) -> Array:
         """[rows, 2, signals]"""
         groups = groups._replace(own=groups.own[rows], mates=groups.mates[rows])
-        with self._trace(*groups.mates.shape) as trace:
-            estimates = forward(self._values, self._maps, self._activation, groups, trace)
+        trace = self._trace(*groups.mates.shape)
+        estimates = forward(self._values, self._maps, self._activation, groups, trace)
         return np.stack(np.split(estimates, 2), axis=1)
 
     def prepare(self, groups: Groups, targets: _Targets, steps: int, now: Scheduled) -> None:
         edges = self._begin(len(groups.own), steps, now, kinds=2)
         room = int(np.diff(edges).max()), groups.mates.shape[1]
         given = groups, targets, edges, self.descent, self._gradients, self._losses
+        self._share_out(
+            lambda *turn: _train(self._maps, self._activation, self._trace(*room), *given, *turn)
+        )
 
-        def work(progress: Array, end: int, thread: int) -> None:
-            with self._trace(*room) as trace:
-                _train(self._maps, self._activation, trace, *given, progress, end, thread)
-
-        self._share_out(work)
-
-    @contextmanager
-    def _trace(self, rows: int, mates: int) -> Iterator[Trace]:
-        """Each thread needs room of its own."""
-        try:
-            trace = self._spare_traces.pop()
-        except IndexError:
-            trace = make_trace(self._maps, rows, 1 + mates)
+    def _trace(self, rows: int, mates: int) -> Trace:
+        """This thread's, with room for so many."""
+        trace = self._traces.value
         room = len(trace.pooled) // 2, trace.attention.shape[2]
         if rows > room[0] or 1 + mates > room[1]:
-            trace = make_trace(self._maps, max(rows, room[0]), max(1 + mates, room[1]))
-        yield trace
-        self._spare_traces.append(trace)
+            self._traces.value = make_trace(self._maps, max(rows, room[0]), max(1 + mates, room[1]))
+        return self._traces.value
 
 
 class FusedPOCA(LearnsApart[POCAModel, GroupBuffer], POCA):
@@ -115,10 +98,8 @@ class FusedPOCA(LearnsApart[POCAModel, GroupBuffer], POCA):
         threads = self._setup.thread_pool
         groups = self._groups(rows, joined(observe(self.buffer.rows, rows, self._setup.normalizer)))
         work = len(rows) * len(self.model.flat.values)
-        count = min(threads.count_for(work), len(rows))
-        edges = pairwise(len(rows) * index // count for index in range(count + 1))
-        tasks = [partial(self._critic.estimate, groups, slice(*each)) for each in edges]
-        return np.concatenate(threads.run(tasks, work)), None
+        estimate = partial(self._critic.estimate, groups)
+        return np.concatenate(threads.over_rows(estimate, len(rows), work, threads.cores)), None
 
     def _groups(self, rows: Array, own: Array) -> Groups:
         observations, actions, places = self._mates_of(rows)

@@ -1,6 +1,6 @@
 """PPO's arithmetic without autograd. `algorithms.ppo` is the reference."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tiltyard.fused.conv_steps import ConvSteps
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.ppo_steps import NetworkSteps
 from tiltyard.fused.stack import Stack, joined
+from tiltyard.kernels.threads import PerThread
 from tiltyard.networks.body import is_dense
 from tiltyard.networks.model import span_of
 from tiltyard.networks.network import Network
@@ -45,7 +46,7 @@ class _Shard:
         self._log_sigma_gradient = gradient[span_of(model.actor.log_sigma)]
 
     def learn_policy(self, batch: OnPolicyBatch, rows: slice, now: Scheduled) -> float:
-        head, _ = self.actor.evaluate(_part(batch.sequences, rows, batch.sequences.memory))
+        head, _ = self.actor.evaluate(batch.sequences.part(rows))
         loss, delta = self.policy_loss(head, batch, rows, now)
         self.actor.backward(delta)
         return loss
@@ -73,7 +74,9 @@ class _Shard:
         return loss, head_gradient
 
     def learn_values(self, batch: OnPolicyBatch, rows: slice, now: Scheduled) -> float:
-        values, _ = self.critic.evaluate(_part(batch.sequences, rows, batch.critic_memory))
+        values, _ = self.critic.evaluate(
+            batch.sequences.part(rows)._replace(memory=batch.critic_memory)
+        )
         loss, delta = _value_loss(values, batch, rows, now)
         self.critic.backward(delta)
         return loss
@@ -84,10 +87,6 @@ def _value_loss(
 ) -> tuple[float, Array]:
     delta = np.empty_like(values)
     return value_gradient(values, batch.returns[rows], 1 / batch.returns.size, delta), delta
-
-
-def _part(sequences: Sequences, rows: slice, memory: Array | None) -> Sequences:
-    return Sequences([values[rows] for values in sequences.observations], memory, sequences.lengths)
 
 
 class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
@@ -106,25 +105,12 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
         self._critic_only = span_of(model.critic.head) if model.shared_critic else slice(0)
         self._actor_work = 2 * span_of(model.actor).stop
         self._loss_sums = self.loss_sums.numpy()
-        dense = is_dense(setup.spec.observations, settings)
-        if dense:
-            rows = self._hyper.batch_size // setup.peers.size
-            # Rows of one sequence cannot be split.
-            count = 2 if settings.memory else threads.count_for(rows * self._actor_work)
-            self._shards = [self._dense_shard(not index) for index in range(max(count // 2, 1))]
-            self._critics: list[_Network] = [
-                _DenseNetwork(model.critic, model, self._total) for _ in range(threads.cores)
-            ]
-        else:
-            actor, critic = (
-                ConvNet(network, model.flat, threads.cores // 2)
-                for network in (model.actor, model.critic)
-            )
-            self._shards = [_Shard(model, actor, critic, self._total)]
-            self._critics = [ConvNet(model.critic, model.flat, threads.cores)]
+        self._is_dense = is_dense(setup.spec.observations, settings)
+        self._value_parts = threads.cores if self._is_dense else 1  # convolutions split their own
+        self._critic = PerThread(partial(self._network, model.critic, self._total, threads.cores))
         if self._is_tied or model.shared_critic:
             return
-        if dense:
+        if self._is_dense:
             gradients = self._shard_gradients()
             self._dense_steps = (
                 NetworkSteps(model, model.actor, gradients, threads),
@@ -138,20 +124,8 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
             )
             self._learn_apart(*self._conv_steps, shards=1)
 
-    def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
-        rows = len(sequences.observations[0])
-        work = rows * self._actor_work // 4
-        count = min(self._threads.count_for(work), len(self._critics), rows)
-        if count == 1 or sequences.memory is not None:
-            return self._critics[0].evaluate(sequences)
-        tasks = [
-            partial(critic.evaluate, _part(sequences, slice(index, None, count), None))
-            for index, critic in enumerate(self._critics[:count])
-        ]
-        values = np.empty((rows, len(self._signals.names)), np.float32)
-        for index, (found, _) in enumerate(self._threads.run(tasks, work)):
-            values[index::count] = found
-        return values, None
+    def _values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        return self._critic.value.evaluate(sequences)
 
     def head(self, sequences: Sequences) -> Array:
         return self._shards[0].actor.evaluate(sequences)[0]
@@ -180,13 +154,26 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
             for network in self._conv_steps:
                 network.prepare(minibatches, now)
 
-    def _dense_shard(self, is_first: bool) -> _Shard:
-        model = self.model
-        gradient = self._total if is_first else self._another_gradient()
+    @cached_property
+    def _shards(self) -> list[_Shard]:
+        rows = self._hyper.batch_size // self._setup.peers.size
+        # Rows of one sequence cannot be split.
+        splits = self._is_dense and not self._setup.settings.network_settings.memory
+        count = self._threads.count_for(rows * self._actor_work) // 2 if splits else 1
+        others = [self._another_gradient() for _ in range(count - 1)]
+        return [self._shard(gradient) for gradient in (self._total, *others)]
+
+    def _shard(self, gradient: Array) -> _Shard:
+        model, threads = self.model, self._threads.cores // 2
         # On a shared body, the two halves would overwrite each other's gradient.
         of_critic = self._another_gradient() if model.shared_critic else gradient
-        actor = _DenseNetwork(model.actor, model, gradient)
-        return _Shard(model, actor, _DenseNetwork(model.critic, model, of_critic), gradient)
+        actor = self._network(model.actor, gradient, threads)
+        return _Shard(model, actor, self._network(model.critic, of_critic, threads), gradient)
+
+    def _network(self, network: Network, gradient: Array, threads: int) -> _Network:
+        if self._is_dense:
+            return _DenseNetwork(network, self.model, gradient)
+        return ConvNet(network, self.model.flat, threads)
 
     def _another_gradient(self) -> Array:
         self._others.append(np.zeros_like(self._total))

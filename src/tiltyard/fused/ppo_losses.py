@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tiltyard.kernels.actions import HALF_LOG_TWO_PI, branch_log_probs
-from tiltyard.kernels.jit import kernel
+from tiltyard.kernels.jit import kernel, large_kernel
 from tiltyard.specs import Array
 
 
@@ -88,7 +88,7 @@ def _discrete_part(
     return loss
 
 
-@kernel
+@large_kernel
 def policy_gradient(
     head: Array,
     log_sigma: Array,

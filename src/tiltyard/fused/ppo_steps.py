@@ -14,7 +14,7 @@ from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack
 from tiltyard.fused.steps import PHASES_PER_STEP, Descent, row_edges
 from tiltyard.kernels.jit import kernel, part_of_kernel
 from tiltyard.kernels.phases import next_task, task_done
-from tiltyard.kernels.threads import ThreadPool
+from tiltyard.kernels.threads import PerThread, ThreadPool
 from tiltyard.networks.model import Model, span_of
 from tiltyard.networks.network import Network
 from tiltyard.specs import Array
@@ -54,8 +54,7 @@ class NetworkSteps(Steps):
         self._is_actor = network is model.actor
         layout = layout_of(network)
         self._outputs = layout.outputs
-        self._stack = partial(Stack, model.flat.values.numpy(), layout)
-        self._spare_stacks: list[Stack] = []
+        self._stack = PerThread(partial(Stack, model.flat.values.numpy(), layout))
 
     def prepare(self, batch: OnPolicyBatch, inputs: Array, steps: int, now: Scheduled) -> None:
         """For so many minibatches of equally many sequences. The last ones must be finished."""
@@ -86,16 +85,7 @@ class NetworkSteps(Steps):
         )
         rows = int(np.diff(examples.row_edges).max())
         given = objective, examples, self.descent, self._gradients, self._losses
-
-        def work(progress: Array, end: int, thread: int) -> None:
-            try:  # each thread needs room of its own
-                stack = self._spare_stacks.pop()
-            except IndexError:
-                stack = self._stack()
-            _train(stack.with_room(rows), *given, progress, end, thread)
-            self._spare_stacks.append(stack)
-
-        self._share_out(work)
+        self._share_out(lambda *turn: _train(self._stack.value.with_room(rows), *given, *turn))
 
 
 @kernel

@@ -1,10 +1,12 @@
 """SAC's arithmetic without autograd. `algorithms.sac` is the reference.
 
 A gradient is two tasks, which can each take a thread: the policy with V, and the two Q networks.
+An update's last steps are made while the game plays, with the actor as it was before them.
 """
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from tiltyard.algorithms.algorithm import Minibatches, Part, Setup
 from tiltyard.algorithms.optim import CpuAdam, squared_norm
 from tiltyard.algorithms.sac import SAC, SACBatch
+from tiltyard.fused.background import MOST_WORK_LEFT, BackgroundSteps
 from tiltyard.fused.conv_net import layout_of
 from tiltyard.fused.ppo_losses import value_gradient
 from tiltyard.fused.sac_losses import (
@@ -25,7 +28,6 @@ from tiltyard.fused.sac_losses import (
 from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack, joined
 from tiltyard.fused.steps import (
     PHASES_PER_STEP,
-    WORK_AT_ONCE,
     Descent,
     descend,
     descent_of,
@@ -40,6 +42,7 @@ from tiltyard.specs import Array, Sequences
 
 f32 = np.float32
 _TASKS = 2
+_MOST_STEPS_LEFT = 64  # by which the actor that plays is behind the one that learns
 _POLICY, _VALUE, _Q1, _Q2, _MEAN_VALUE = range(5)  # as in SAC.loss_tags
 
 
@@ -108,27 +111,66 @@ class FusedSAC(SAC):
             model.entropy_shares,
         )
         self._loss_sums = self.loss_sums.numpy()
-        self.rows_at_once = WORK_AT_ONCE // len(values)
+        self._background = BackgroundSteps(model, setup.statistics)
+        self.rows_left = MOST_WORK_LEFT // len(values)
+
+    def update(self, step: int) -> Iterator[None]:
+        self._background.finish()
+        yield from super().update(step)
+
+    def drop_on_policy_data(self) -> None:
+        self.model.held_actor = None
 
     def values(self, sequences: Sequences) -> tuple[Array, Array | None]:
+        self._background.wait()
         return self._critic.evaluate(sequences)
 
     def gradient(self, batch: SACBatch) -> None:
-        self._run(batch, descent_of(self.model, 0, 1, _TASKS), phases=1)
+        phases, losses = self._prepare(batch, descent_of(self.model, 0, 1, _TASKS))
+        phases.finish(1)
+        self._add_losses(losses)
 
     def _train(self, drawn: Minibatches, rate: float) -> Iterator[Part]:
         if self._setup.peers.size > 1 or self._cloning:  # they have a part in every step
             yield from super()._train(drawn, rate)
             return
-        assert isinstance(self.optimizer, CpuAdam)
-        for starts, counts in pieces([drawn], self.buffer, self.rows_at_once):
-            descent = descent_of(self.model, rate, len(counts), _TASKS)
-            self._run(self._batch(starts), descent, PHASES_PER_STEP * len(counts))
-            self.model.adam_steps.fill_(descent.counts[-1])
-            self.optimizer.skipped += descent.skipped
+        model, threads = self.model, self._setup.thread_pool.cores // 2  # the game needs cores too
+        left = min(self.rows_left, _MOST_STEPS_LEFT * self._hyper.batch_size)
+        for starts, counts in pieces([drawn], self.buffer, left):
+            batch = self._batch(starts)
+            self._background.finish()
+            model.held_actor = model.flat.values[: self._flat.q_start].clone() if threads else None
+            self._begin(batch, descent_of(model, rate, len(counts), _TASKS), threads)
             yield from (Part(each, 1.0) for each in starts.reshape(len(counts), -1))
+        if not threads:
+            self._background.finish()
 
-    def _run(self, batch: SACBatch, descent: Descent, phases: int) -> None:
+    def _report_losses(self, rate: float) -> None:
+        self._background.then(partial(super()._report_losses, rate))
+
+    def _begin(self, batch: SACBatch, descent: Descent, threads: int) -> None:
+        phases, losses = self._prepare(batch, descent)
+        end = PHASES_PER_STEP * len(losses)
+
+        def wait() -> None:
+            phases.finish(end)
+            self.model.adam_steps.fill_(descent.counts[-1])
+
+        def tally() -> None:
+            assert isinstance(self.optimizer, CpuAdam)
+            self.optimizer.skipped += descent.skipped
+            self._add_losses(losses)
+
+        self._background.begin(wait)
+        self._background.then(tally)
+        phases.start(end, threads)
+
+    def _add_losses(self, losses: Array) -> None:
+        with np.errstate(over="ignore"):  # the optimiser notices, and the user is told
+            self._loss_sums += losses.sum(axis=0)
+
+    def _prepare(self, batch: SACBatch, descent: Descent) -> tuple[Phases, Array]:
+        """The work, and where it will write each step's losses."""
         observations, memory, lengths = batch.sequences
         steps = len(descent.counts) - 1
         edges = np.arange(steps + 1) * len(batch.rewards if lengths is None else lengths) // steps
@@ -151,11 +193,7 @@ class FusedSAC(SAC):
         networks = _Networks(*(stack.with_room(rows) for stack in self._stacks))
         losses = np.zeros((steps, len(self.loss_tags)))
         given = networks, self._flat, examples, descent, float(self._hyper.tau), losses
-        pool = self._setup.thread_pool
-        work = Phases(lambda *turn: _train(*given, *turn), _TASKS, pool)
-        work.finish(phases)
-        with np.errstate(over="ignore"):  # the optimiser notices, and the user is told
-            self._loss_sums += losses.sum(axis=0)
+        return Phases(partial(_train, *given), _TASKS, self._setup.thread_pool), losses
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from tiltyard.networks.model import Trainable
 from tiltyard.specs import Array
 
 PHASES_PER_STEP = 2
-WORK_AT_ONCE = 3 * 10**8  # weights x rows: some tens of milliseconds, between looks at Ctrl-C
 _BYTES_AT_ONCE = 2**26  # of the rows that are copied for a kernel
+_DRAWN_AT_ONCE = 4096  # minibatches. Drawing all of a long update would keep Ctrl-C waiting
 
 
 class Descent(NamedTuple):
@@ -42,24 +43,21 @@ def descent_of(model: Trainable, learning_rate: float, steps: int, tasks: int) -
 
 
 def pieces(draws: Iterable[Minibatches], buffer: Buffer, most_rows: int) -> Iterator[Minibatches]:
-    """A lone learner's minibatches, as many at a time as have at most so many rows."""
+    """A lone learner's minibatches, as many at a time as have at most so many rows.
+
+    The short piece comes first, since the last one is worked on while the game plays.
+    """
     most_rows = min(most_rows, _BYTES_AT_ONCE // buffer.rows.itemsize)
-    held, rows = list[Array](), 0
-    for starts, counts in draws:
-        minibatches = starts.reshape(len(counts), int(counts.max(initial=0)))
-        sizes = buffer.sequence[minibatches].sum(axis=1).tolist()
-        for minibatch, size in zip(minibatches, sizes, strict=True):
-            if held and rows + size > most_rows:
-                yield _together(held)
-                held, rows = [], 0
-            held.append(minibatch)
-            rows += size
-    if held:
-        yield _together(held)
-
-
-def _together(minibatches: list[Array]) -> Minibatches:
-    return Minibatches(np.concatenate(minibatches), np.full(len(minibatches), len(minibatches[0])))
+    minibatches = (
+        minibatch
+        for starts, counts in draws
+        for minibatch in starts.reshape(len(counts), int(counts.max(initial=0)))
+    )
+    while len(drawn := np.array(list(islice(minibatches, _DRAWN_AT_ONCE)))):
+        steps = max(most_rows // int(buffer.sequence[drawn].sum(axis=1).max()), 1)
+        for end in reversed(range(len(drawn), 0, -steps)):
+            piece = drawn[max(end - steps, 0) : end]
+            yield Minibatches(piece.ravel(), np.full(len(piece), piece.shape[1]))
 
 
 def row_edges(sequence_edges: Array, lengths: Array | None) -> Array:

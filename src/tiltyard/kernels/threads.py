@@ -5,7 +5,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from functools import partial
+from itertools import pairwise
+from threading import local
+from typing import Generic, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -32,6 +35,14 @@ class ThreadPool:
             return [task() for task in tasks]
         return self.share(tasks)
 
+    def over_rows(
+        self, task: Callable[[slice], T], rows: int, multiply_adds: int, most_parts: int
+    ) -> list[T]:
+        """As `run`, with a part of the rows for each thread that the work deserves."""
+        count = max(min(self.count_for(multiply_adds), rows, most_parts), 1)
+        edges = pairwise(rows * index // count for index in range(count + 1))
+        return self.share([partial(task, slice(*each)) for each in edges])
+
     def share(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """As `run`, for tasks that are always worth a thread. This one takes the first."""
         if self.cores == 1:
@@ -52,6 +63,13 @@ class ThreadPool:
 
     def close(self) -> None:
         self._threads.shutdown()
+
+
+class PerThread(local, Generic[T]):
+    """Each thread finds a `value` of its own, such as room to work in."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self.value = make()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from tiltyard.kernels.jit import kernel
 from tiltyard.specs import Array
 
 WIDTH = 16
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _TILE_ROWS = 6  # with AVX2, the sums then take 12 of the 16 registers
 
 
@@ -28,17 +28,26 @@ class _Vector(types.Type):
 @register_model(_Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, FLOATS)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """Of the vector that the first two arguments, an array and an index, point to."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _FLOATS.as_pointer())
+    return vector_pointer(builder, array.data, arguments[1])
+
+
+def vector_pointer(builder: Any, floats: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(floats, [index]), FLOATS.as_pointer())
+
+
+def emit_multiply_add(builder: Any, number: Any, vector: Any, total: Any) -> Any:
+    product = builder.fmul(_spread(builder, number), vector, flags=["contract"])
+    return builder.fadd(product, total, flags=["contract"])
 
 
 def _spread(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_FLOATS, None), number, ir.IntType(32)(0))
+    first = builder.insert_element(ir.Constant(FLOATS, None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(
         first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
     )
@@ -73,7 +82,7 @@ add, subtract, multiply = map(_elementwise, ("fadd", "fsub", "fmul"))
 
 @intrinsic
 def zeros(typing: Any) -> Any:
-    return _Vector()(), lambda *_: ir.Constant(_FLOATS, None)
+    return _Vector()(), lambda *_: ir.Constant(FLOATS, None)
 
 
 @intrinsic
@@ -98,8 +107,7 @@ def multiply_add(typing: Any, number: Any, vector: Any, total: Any) -> Any:
     """number * vector + total"""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_spread(builder, arguments[0]), arguments[1], flags=["contract"])
-        return builder.fadd(product, arguments[2], flags=["contract"])
+        return emit_multiply_add(builder, *arguments)
 
     return _Vector()(types.float32, vector, total), emit
 
@@ -145,7 +153,7 @@ def add_product(
 
 
 @intrinsic
-def transpose(
+def _transpose(
     typing: Any, source: Any, start: Any, step: Any, target: Any, first: Any, stride: Any
 ) -> Any:
     """An 8 x 8 block, whose lines lie `step` apart in `source` and `stride` apart in `target`."""
@@ -173,3 +181,17 @@ def transpose(
             builder.store(line, address, align=4)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
+@kernel
+def transpose_block(
+    source: Array, step: int, lines: int, columns: int, target: Array, stride: int
+) -> None:
+    """target[column * stride + line] = source[line * step + column]"""
+    whole_lines, whole_columns = lines // 8 * 8, columns // 8 * 8
+    for line in range(0, whole_lines, 8):
+        for column in range(0, whole_columns, 8):
+            _transpose(source, line * step + column, step, target, column * stride + line, stride)
+    for line in range(lines):
+        for column in range(whole_columns if line < whole_lines else 0, columns):
+            target[np.uint64(column * stride + line)] = source[np.uint64(line * step + column)]

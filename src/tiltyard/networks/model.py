@@ -57,11 +57,13 @@ class Model(Trainable):
         self.actor = actor
         self._actor_values = self.flat.values[span_of(actor)]
         self.parts: dict[str, Trainable] = {}  # saved and shared with it, but trained apart
-        # Waits for other threads, which may still be changing parameters beyond the actor's.
+        # Waits for other threads, which may still be changing parameters.
         self.before_reading: Callable[[], None] = lambda: None
+        self.held_actor: Tensor | None = None  # a copy to act with, if they change the actor's too
 
     def actor_weights(self) -> Array:
-        return self._actor_values.cpu().numpy().copy()
+        values = self._actor_values if self.held_actor is None else self.held_actor
+        return values.cpu().numpy().copy()
 
     def actor_weights_from(self, saved: Mapping[str, Tensor], prefix: str = "") -> Array:
         """The same for an actor's saved parameters."""

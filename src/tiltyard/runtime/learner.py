@@ -188,7 +188,7 @@ class Chief:
         self._sharder = TrajectorySharder(1 + len(workers), whole_episodes)
         self._unsent: list[list[Rollout]] = [[] for _ in workers]
         self._unsent_bytes = 0
-        self._skipped = self._skipped_in_a_row = 0
+        self._skipped = self._skipped_in_a_row = self._last_count = 0
 
     def start_workers(self) -> None:
         """Give the other learners this one's state, fresh or restored."""
@@ -294,7 +294,10 @@ class Chief:
                 self.name,
             )
         self._skipped += skipped
-        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped >= count else 0
+        # Steps that were made while the game played are heard of one update later.
+        were_all = skipped >= min(count, self._last_count or count)
+        self._skipped_in_a_row = self._skipped_in_a_row + skipped if were_all else 0
+        self._last_count = count
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"The last {self._skipped_in_a_row} gradients of {self.name!r} were not finite, "
