@@ -35,6 +35,7 @@ M = TypeVar("M", bound=Model)
 class OffPolicy(ABC, Generic[M]):
     loss_tags: ClassVar[Sequence[str]]
     favours_recent: ClassVar[bool] = False
+    _least_owed = 1  # gradient steps, for an update to be due
 
     def __init__(self, setup: Setup, model: M) -> None:
         settings = setup.settings
@@ -77,9 +78,9 @@ class OffPolicy(ABC, Generic[M]):
         hyper = self._hyper
         unfilled = hyper.batch_size - self._counted
         warm = self._steps_since_warm_up(step, self._shared)
-        if self._owed(warm) > 0:
+        if self._owed(warm) >= self._least_owed:
             return unfilled
-        due = (self._gradient_steps + self._waived + 1) * self._fewest_steps
+        due = (self._gradient_steps + self._waived + self._least_owed) * self._fewest_steps
         return max(unfilled, math.ceil(due) - warm, 1)
 
     def update(self, step: int) -> Iterator[None]:

@@ -43,6 +43,7 @@ from tiltyard.specs import Array, Sequences
 f32 = np.float32
 _TASKS = 2
 _MOST_STEPS_LEFT = 64  # by which the actor that plays is behind the one that learns
+_LEAST_WORK = 4 * 10**7  # weights x rows. A smaller update would be mostly preparation
 _POLICY, _VALUE, _Q1, _Q2, _MEAN_VALUE = range(5)  # as in SAC.loss_tags
 
 
@@ -112,6 +113,8 @@ class FusedSAC(SAC):
         )
         self._loss_sums = self.loss_sums.numpy()
         self._background = BackgroundSteps(model, setup.statistics)
+        work = len(values) * self._hyper.batch_size
+        self._least_owed = min(max(_LEAST_WORK // work, 1), _MOST_STEPS_LEFT // 2)
         self.rows_left = MOST_WORK_LEFT // len(values)
 
     def update(self, step: int) -> Iterator[None]:
