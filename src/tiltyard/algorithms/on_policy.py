@@ -162,7 +162,8 @@ class OnPolicy(ABC, Generic[M, B]):
     @property
     def _sequences_at_once(self) -> int:
         """In a pass that needs no gradient."""
-        return max(self._sequences_per_batch, 256)
+        size = self.buffer.rows.itemsize * self._setup.settings.sequence_length
+        return max(self._sequences_per_batch, 256, min(2**22 // size, 1024))
 
     def _estimates(self, estimate: Estimator, shape: Sequence[int]) -> Array:
         # The critic has not changed since the last update, so one late pass does for all rows.
@@ -192,10 +193,10 @@ class OnPolicy(ABC, Generic[M, B]):
         sums = columns[steps].sum(axis=0, dtype=np.float64)
         return global_means(sums, len(steps), self._setup.peers)
 
-    def _batch(self, starts: Array) -> OnPolicyBatch:
+    def _batch(self, starts: Array, observes: bool = True) -> OnPolicyBatch:
         buffer = self.buffer
         rows, lengths = buffer.unroll(starts)
-        observations = observe(buffer.rows, rows, self._setup.normalizer)
+        observations = observe(buffer.rows, rows, self._setup.normalizer) if observes else []
         memory = critic_memory = None
         if lengths is not None:
             memory, critic_memory = buffer.rows["memory"][starts], buffer.critic_memory[starts]

@@ -6,15 +6,17 @@ Adam treats each parameter by itself, so neither network need wait for the other
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from tiltyard.algorithms.algorithm import Minibatches, Part
+from tiltyard.algorithms.algorithm import Minibatches, Part, observe
 from tiltyard.algorithms.on_policy import B, M, OnPolicy, Scheduled
 from tiltyard.algorithms.optim import CpuAdam
 from tiltyard.fused.background import MOST_WORK_LEFT, BackgroundSteps
+from tiltyard.fused.stack import joined
 from tiltyard.fused.steps import PHASES_PER_STEP, Descent, descend, descent_of, pieces
 from tiltyard.kernels.jit import kernel
 from tiltyard.kernels.phases import Phases
@@ -24,6 +26,13 @@ from tiltyard.specs import Array
 
 _WORK_AT_ONCE = 3 * 10**8  # weights x rows: some tens of milliseconds, between looks at Ctrl-C
 _LEAST_SHARD_WORK, _LEAST_SHARD_ROWS = 5 * 10**5, 32
+
+
+class DenseInputs(NamedTuple):
+    """Those of some minibatches. A row is held once, although every epoch has it."""
+
+    distinct: Array  # [*, features]
+    places: Array  # [N] among them
 
 
 class Steps:
@@ -97,6 +106,10 @@ class LearnsApart(OnPolicy[M, B]):
         most = min(size * weights // _LEAST_SHARD_WORK, size // _LEAST_SHARD_ROWS)
         shards = max(min(self._setup.thread_pool.cores, most, self._sequences_per_batch), 1)
         return np.zeros((shards, len(self.model.flat.values)), np.float32)
+
+    def _dense_inputs(self, starts: Array) -> DenseInputs:
+        rows, places = np.unique(self.buffer.unroll(starts)[0], return_inverse=True)
+        return DenseInputs(joined(observe(self.buffer.rows, rows, self._setup.normalizer)), places)
 
     @property
     def _is_tied(self) -> bool:

@@ -80,11 +80,11 @@ class FusedPOCA(LearnsApart[POCAModel, GroupBuffer], POCA):
         return max(members * (len(self.model.flat.values) - actor) // actor, 1)
 
     def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
-        batch = self._batch(starts)
-        inputs = joined(batch.sequences.observations)
+        batch, inputs = self._batch(starts, observes=False), self._dense_inputs(starts)
         self._actor.prepare(batch, inputs, steps, now)
         targets = _Targets(batch.returns, self._baselines[starts], float(now.epsilon))
-        self._critic.prepare(self._groups(starts, inputs), targets, steps, now)
+        groups = self._groups(starts, inputs.distinct[inputs.places])
+        self._critic.prepare(groups, targets, steps, now)
 
     def _differentiate(self, starts: Array, now: Scheduled) -> None:
         self._prepare(starts, 1, now)

@@ -13,7 +13,7 @@ from tiltyard.fused.conv_net import ConvNet, layout_of
 from tiltyard.fused.conv_steps import ConvSteps
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.ppo_steps import NetworkSteps
-from tiltyard.fused.stack import Stack, joined
+from tiltyard.fused.stack import Stack
 from tiltyard.kernels.threads import PerThread
 from tiltyard.networks.body import is_dense
 from tiltyard.networks.model import span_of
@@ -145,8 +145,7 @@ class FusedPPO(LearnsApart[PPOModel, Buffer], PPO):
 
     def _prepare(self, starts: Array, steps: int, now: Scheduled) -> None:
         if self._dense_steps:
-            batch = self._batch(starts)
-            inputs = joined(batch.sequences.observations)
+            batch, inputs = self._batch(starts, observes=False), self._dense_inputs(starts)
             for dense in self._dense_steps:
                 dense.prepare(batch, inputs, steps, now)
         else:

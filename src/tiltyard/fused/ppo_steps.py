@@ -7,7 +7,7 @@ import numpy as np
 
 from tiltyard.algorithms.on_policy import OnPolicyBatch, Scheduled
 from tiltyard.algorithms.optim import squared_norm
-from tiltyard.fused.apart import Steps, descend_share
+from tiltyard.fused.apart import DenseInputs, Steps, descend_share
 from tiltyard.fused.conv_net import layout_of
 from tiltyard.fused.ppo_losses import policy_gradient, value_gradient
 from tiltyard.fused.stack import NO_COLUMNS, NO_LENGTHS, Layers, Stack
@@ -27,7 +27,7 @@ class _Examples(NamedTuple):
 
     sequence_edges: Array  # [1 + steps * shards]
     row_edges: Array
-    inputs: Array
+    inputs: DenseInputs
     memory: Array  # by sequence; used up
     lengths: Array
     returns: Array  # for a critic; an actor is given none
@@ -56,11 +56,13 @@ class NetworkSteps(Steps):
         self._outputs = layout.outputs
         self._stack = PerThread(partial(Stack, model.flat.values.numpy(), layout))
 
-    def prepare(self, batch: OnPolicyBatch, inputs: Array, steps: int, now: Scheduled) -> None:
+    def prepare(
+        self, batch: OnPolicyBatch, inputs: DenseInputs, steps: int, now: Scheduled
+    ) -> None:
         """For so many minibatches of equally many sequences. The last ones must be finished."""
         model, lengths = self._model, batch.sequences.lengths
         memory = batch.sequences.memory if self._is_actor else batch.critic_memory
-        edges = self._begin(len(inputs if lengths is None else lengths), steps, now, kinds=1)
+        edges = self._begin(len(inputs.places if lengths is None else lengths), steps, now, kinds=1)
         examples = _Examples(
             edges,
             row_edges(edges, lengths),
@@ -132,7 +134,12 @@ def _differentiate(
 ) -> float:
     rows = slice(examples.row_edges[part], examples.row_edges[part + 1])
     sequences = slice(examples.sequence_edges[part], examples.sequence_edges[part + 1])
-    inputs, lengths = examples.inputs[rows], examples.lengths[sequences]
+    distinct, places = examples.inputs.distinct, examples.inputs.places[rows]
+    inputs, lengths = np.empty((len(places), distinct.shape[1]), f32), examples.lengths[sequences]
+    for row in range(len(places)):
+        line, source = inputs[row], distinct[places[row]]
+        for i in range(len(line)):
+            line[i] = source[i]
     outputs = np.empty((len(inputs), objective.outputs), f32)
     delta = np.empty((len(inputs), objective.outputs), f32)
     layers.forward(inputs, examples.memory[sequences], lengths, outputs)

@@ -8,6 +8,7 @@ The left one is read where it lies, and each tile of the result is summed in reg
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -83,23 +84,29 @@ def _product(
     # After its terms, the panel holds what the sums start from, and a tile that is too narrow.
     start, narrow = _PANEL_TERMS * WIDTH, (_PANEL_TERMS + 1) * WIDTH
     panel, total = np.empty(narrow + _TALL * WIDTH, f32), result.ravel()
-    for low in range(0, max(terms, 1), _PANEL_TERMS):
-        count = min(terms - low, _PANEL_TERMS)
-        for column in range(0, columns, WIDTH):
-            width = min(columns - column, WIDTH)
+    for column in range(0, columns, WIDTH):
+        width = min(columns - column, WIDTH)
+        for low in range(0, max(terms, 1), _PANEL_TERMS):
+            count = min(terms - low, _PANEL_TERMS)
             _pack(right, is_right_transposed, low, count, column, width, panel)
             store(panel, start, zeros())
             for i in range(width if len(bias) and not low else 0):
                 panel[start + i] = bias[column + i]
+            # An actor's weights have left the cache since it last acted, so the next are fetched.
+            ahead = (
+                ((column + WIDTH) * terms + low * WIDTH, WIDTH) if is_right_transposed else (0, 0)
+            )
             row = 0
             while row < rows:
                 rest, place = rows - row, row * columns + column
                 height = _SHORT if _TALL < rest <= 2 * _SHORT else min(rest, _TALL)
                 factor = row * row_step + low * term_step, row_step, term_step
                 if width == WIDTH:
-                    _tile(left, factor, height, panel, count, total, (place, columns), low > 0)
+                    target = place, columns
+                    _tile(left, factor, height, panel, count, total, target, low > 0, right, ahead)
                 else:
-                    _tile(left, factor, height, panel, count, panel, (narrow, WIDTH), False)
+                    target = narrow, WIDTH
+                    _tile(left, factor, height, panel, count, panel, target, False, right, ahead)
                     for line in range(height):
                         for i in range(width):
                             at = np.uint64(place + line * columns + i)
@@ -146,14 +153,17 @@ def _tile(
     result: Any,
     place: Any,  # the index of its first vector in `result`, and the step by row
     is_added: Any,  # to what `result` holds
+    right: Any,
+    ahead: Any,  # the index in `right` from which to prefetch, and the step by term
 ) -> Any:
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        left, panel, result = (
+        left, panel, result, right = (
             context.make_array(signature.args[i])(context, builder, given[i]).data
-            for i in (0, 3, 5)
+            for i in (0, 3, 5, 8)
         )
         first, row_step, term_step = cgutils.unpack_tuple(builder, given[1])
         target, target_step = cgutils.unpack_tuple(builder, given[6])
+        ahead, ahead_step = cgutils.unpack_tuple(builder, given[9])
         height, terms, is_added, number = given[2], given[4], given[7], first.type
         start = vector_pointer(builder, panel, number(_PANEL_TERMS * WIDTH))
 
@@ -170,6 +180,7 @@ def _tile(
             with cgutils.for_range(builder, terms) as term:
                 at = builder.mul(term.index, number(WIDTH))
                 vector = builder.load(vector_pointer(builder, panel, at), align=4)
+                _prefetch(builder, right, builder.add(ahead, builder.mul(term.index, ahead_step)))
                 for line, total in zip(lines, sums, strict=True):
                     scale = builder.load(builder.gep(line, [builder.mul(term.index, term_step)]))
                     added = emit_multiply_add(builder, scale, vector, builder.load(total))
@@ -185,4 +196,12 @@ def _tile(
 
     index = types.intp
     factor, place = types.UniTuple(index, 3), types.UniTuple(index, 2)
-    return types.void(left, factor, index, panel, index, result, place, types.boolean), emit
+    kinds = left, factor, index, panel, index, result, place, types.boolean, right, place
+    return types.void(*kinds), emit
+
+
+def _prefetch(builder: Any, floats: Any, index: Any) -> None:
+    """For reading. An address beyond the array is harmless."""
+    kind = ir.FunctionType(ir.VoidType(), [floats.type, *[cgutils.int32_t] * 3])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(prefetch, [builder.gep(floats, [index]), *map(cgutils.int32_t, (0, 2, 1))])
