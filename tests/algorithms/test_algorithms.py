@@ -82,6 +82,18 @@ def test_sac_takes_one_gradient_step_for_each_steps_per_update():
     assert sac.steps_until_update(31) == 2
 
 
+def test_sac_gathers_small_updates_once_it_has_made_many_but_not_at_its_end():
+    sac, _ = build("sac", {"batch_size": 4, "steps_per_update": 2}, max_steps=3000)
+    give(sac, Script().play(range(11), "terminal"))
+    assert gradient_steps(sac, 640) == 320
+    assert sac.steps_until_update(640) == 2 * 11
+
+    assert gradient_steps(sac, 2800) == 1080
+    assert sac.steps_until_update(2800) == 2 * 32
+    assert gradient_steps(sac, 2900) == 50
+    assert sac.steps_until_update(2900) == 2
+
+
 def test_a_resumed_sac_owes_no_steps_and_waits_for_a_batch():
     sac, _ = build("sac", {"batch_size": 8}, first_step=1000)
     script = Script()

@@ -96,11 +96,11 @@ def test_sac_plays_with_the_actor_from_before_its_last_steps_whenever_they_end(m
 
     assert np.array_equal(playing, behind.model.flat.values[: len(playing)])
     assert int(whole.model.adam_steps) - int(behind.model.adam_steps) == 250 // 20
-    for each in (behind, helped):
+    for each in (behind, helped, whole):
         torch.testing.assert_close(each.model.flats(), whole.model.flats(), atol=0, rtol=0)
         assert np.array_equal(each.model.actor_weights(), playing)
     behind.drop_on_policy_data()
-    assert np.array_equal(behind.model.actor_weights(), whole.model.actor_weights())
+    assert np.array_equal(behind.model.actor_weights(), whole.model.flat.values[: len(playing)])
 
 
 @pytest.mark.parametrize("trainer", HYPER)

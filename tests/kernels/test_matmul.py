@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numba import TypingError
 
 from tiltyard.kernels.matmul import linear, linear_gradients, linear_input_gradient
 
@@ -37,3 +38,9 @@ def test_products_equal_those_of_numpy_at_every_edge_of_a_tile():
 @pytest.mark.parametrize("sizes", [(3, 700, 21), (700, 21, 3), (21, 3, 700), (330, 331, 332)])
 def test_so_do_long_and_large_ones(sizes):
     check(*sizes, np.random.default_rng(0))
+
+
+def test_an_array_in_another_order_is_refused_instead_of_misread():
+    square = np.eye(3, dtype=np.float32)
+    with pytest.raises(TypingError, match="C-contiguous"):
+        linear_input_gradient(square.T, square, square.copy())

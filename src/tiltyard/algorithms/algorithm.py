@@ -116,7 +116,7 @@ class Algorithm(Protocol):
         """Zero or less when an update is due, by what was counted."""
 
     def update(self, step: int) -> Iterator[None]:
-        """Yields once when it is prepared, then after each gradient step.
+        """Yields once when it is prepared, then once for each gradient step.
 
         A run that is ending may abandon it at any yield.
         """

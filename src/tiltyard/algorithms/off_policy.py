@@ -28,6 +28,7 @@ from tiltyard.networks.body import is_dense
 from tiltyard.networks.model import Model
 
 _SPARE_UPDATES = 8
+_MADE_PER_GATHERED = 32
 _MOST_OWED = 256  # it goes on for no longer than this when the game pauses
 M = TypeVar("M", bound=Model)
 
@@ -35,7 +36,7 @@ M = TypeVar("M", bound=Model)
 class OffPolicy(ABC, Generic[M]):
     loss_tags: ClassVar[Sequence[str]]
     favours_recent: ClassVar[bool] = False
-    _least_owed = 1  # gradient steps, for an update to be due
+    _most_gathered = 1  # gradient steps, which may wait to be made as one update
 
     def __init__(self, setup: Setup, model: M) -> None:
         settings = setup.settings
@@ -78,9 +79,13 @@ class OffPolicy(ABC, Generic[M]):
         hyper = self._hyper
         unfilled = hyper.batch_size - self._counted
         warm = self._steps_since_warm_up(step, self._shared)
-        if self._owed(warm) >= self._least_owed:
+        # A stop leaves a small share of the steps unmade, and the run's end none.
+        gathered = min(self._most_gathered, 1 + self._gradient_steps // _MADE_PER_GATHERED)
+        if self._setup.settings.max_steps - step < 2 * gathered * self._fewest_steps:
+            gathered = 1
+        if self._owed(warm) >= gathered:
             return unfilled
-        due = (self._gradient_steps + self._waived + self._least_owed) * self._fewest_steps
+        due = (self._gradient_steps + self._waived + gathered) * self._fewest_steps
         return max(unfilled, math.ceil(due) - warm, 1)
 
     def update(self, step: int) -> Iterator[None]:
@@ -115,7 +120,7 @@ class OffPolicy(ABC, Generic[M]):
 
     @abstractmethod
     def _train(self, drawn: Minibatches, rate: float) -> Iterator[Part]:
-        """Yield each minibatch once its gradient step is made and added to `loss_sums`."""
+        """Yield each minibatch once its gradient step is made, or is left to other threads."""
 
     def _store(self, rollout: Rollout) -> None:
         self.buffer.add(rollout)

@@ -26,6 +26,8 @@ f32 = np.float32
 
 
 class Optimizer(Protocol):
+    unsettled: int = 0  # steps that other threads are making, and that may yet be skipped
+
     def step(self, learning_rate: float) -> None:
         """Apply the model's gradient, unless it is not finite."""
 
@@ -33,7 +35,7 @@ class Optimizer(Protocol):
         """The steps skipped since the last call."""
 
 
-class TorchAdam:
+class TorchAdam(Optimizer):
     def __init__(self, model: Trainable, max_norm: float | None) -> None:
         self._model = model
         self._max_norm = max_norm
@@ -88,7 +90,7 @@ def factored_squared_norm(left: Array, right: Array) -> float:
         return abs(float(np.vdot(left @ left.T, right @ right.T)))
 
 
-class CpuAdam:
+class CpuAdam(Optimizer):
     def __init__(self, model: Trainable, max_norm: float | None, thread_pool: ThreadPool) -> None:
         self._flat = model.flat
         self._gradient = model.flat.written_gradient.numpy()

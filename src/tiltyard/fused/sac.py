@@ -114,7 +114,7 @@ class FusedSAC(SAC):
         self._loss_sums = self.loss_sums.numpy()
         self._background = BackgroundSteps(model, setup.statistics)
         work = len(values) * self._hyper.batch_size
-        self._least_owed = min(max(_LEAST_WORK // work, 1), _MOST_STEPS_LEFT // 2)
+        self._most_gathered = min(max(_LEAST_WORK // work, 1), _MOST_STEPS_LEFT // 2)
         self.rows_left = MOST_WORK_LEFT // len(values)
 
     def update(self, step: int) -> Iterator[None]:
@@ -142,26 +142,28 @@ class FusedSAC(SAC):
         for starts, counts in pieces([drawn], self.buffer, left):
             batch = self._batch(starts)
             self._background.finish()
-            model.held_actor = model.flat.values[: self._flat.q_start].clone() if threads else None
+            # Also on one core, so that a seed gives the same run on any number of them.
+            model.held_actor = model.flat.values[: self._flat.q_start].clone()
             self._begin(batch, descent_of(model, rate, len(counts), _TASKS), threads)
             yield from (Part(each, 1.0) for each in starts.reshape(len(counts), -1))
         if not threads:
-            self._background.finish()
+            self._background.wait()
 
     def _report_losses(self, rate: float) -> None:
         self._background.then(partial(super()._report_losses, rate))
 
     def _begin(self, batch: SACBatch, descent: Descent, threads: int) -> None:
         phases, losses = self._prepare(batch, descent)
-        end = PHASES_PER_STEP * len(losses)
+        end, optimizer = PHASES_PER_STEP * len(losses), self.optimizer
+        assert isinstance(optimizer, CpuAdam)
+        optimizer.unsettled = len(losses)
 
         def wait() -> None:
             phases.finish(end)
             self.model.adam_steps.fill_(descent.counts[-1])
 
         def tally() -> None:
-            assert isinstance(self.optimizer, CpuAdam)
-            self.optimizer.skipped += descent.skipped
+            optimizer.skipped, optimizer.unsettled = optimizer.skipped + descent.skipped, 0
             self._add_losses(losses)
 
         self._background.begin(wait)

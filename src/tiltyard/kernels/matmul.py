@@ -11,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
 from tiltyard.kernels.jit import kernel, large_kernel, part_of_kernel
@@ -103,7 +104,7 @@ def _product(
                 factor = row * row_step + low * term_step, row_step, term_step
                 if width == WIDTH:
                     target = place, columns
-                    _tile(left, factor, height, panel, count, total, target, low > 0, right, ahead)
+                    _tile(left, factor, height, panel, count, result, target, low > 0, right, ahead)
                 else:
                     target = narrow, WIDTH
                     _tile(left, factor, height, panel, count, panel, target, False, right, ahead)
@@ -156,6 +157,9 @@ def _tile(
     right: Any,
     ahead: Any,  # the index in `right` from which to prefetch, and the step by term
 ) -> Any:
+    if {left.layout, right.layout, result.layout} != {"C"}:
+        raise TypingError("a matrix product takes only C-contiguous arrays")
+
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         left, panel, result, right = (
             context.make_array(signature.args[i])(context, builder, given[i]).data

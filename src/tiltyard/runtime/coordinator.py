@@ -144,7 +144,7 @@ class Coordinator:
         """Run the updates and saves that are due."""
         due = [trainer for trainer in self.trainers.values() if trainer.update_is_due]
         if due and not self._should_stop():
-            self._follow_summaries()  # a new best is the model that earned the score
+            self._follow_summaries()  # before the update moves the weights that earned a best score
             started = perf_counter()
             for trainer in due:
                 self.saving.is_updating = True

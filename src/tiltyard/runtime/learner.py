@@ -127,7 +127,7 @@ class Learner:
         name = fused if fused and plan.placement.learns_fused else trainer.algorithm
         self.algorithm: Algorithm = pkgutil.resolve_name(name)(self.setup)
         self._timers = clock
-        self._steps_until_vote = 1
+        self._steps_until_vote, self._voted_at = 1, 0.0
 
     def update(self, step: int, carry_on: Callable[[], bool]) -> int:
         """Run one update, for as long as the chief's `carry_on` allows.
@@ -143,9 +143,12 @@ class Learner:
             count += 1
             latest = perf_counter()
             self._steps_until_vote -= 1
-            if self._steps_until_vote <= 0 and not self._vote(
-                carry_on, (latest - prepared) / count
-            ):
+            # Steps that are left to other threads seem to take no time, but then it is alone.
+            is_late = (
+                self.setup.peers.size == 1 and latest - self._voted_at > _SECONDS_BETWEEN_VOTES
+            )
+            is_due = self._steps_until_vote <= 0 or is_late
+            if is_due and not self._vote(carry_on, (latest - prepared) / count):
                 break
         self._timers.add(timers.GRADIENT_STEP, latest - prepared, count)
         self._timers.add(timers.UPDATE, perf_counter() - started)
@@ -162,7 +165,7 @@ class Learner:
 
     def _vote(self, carry_on: Callable[[], bool], step_seconds: float) -> bool:
         """All must leave an update at the same step, and asking at every one would be slow."""
-        peers, steps = self.setup.peers, 0
+        peers, steps, self._voted_at = self.setup.peers, 0, perf_counter()
         if peers.rank == 0 and carry_on():
             steps = 1 + int(_SECONDS_BETWEEN_VOTES / step_seconds)
         self._steps_until_vote = int(peers.all_reduce_sum(np.array([steps]))[0])
@@ -188,7 +191,7 @@ class Chief:
         self._sharder = TrajectorySharder(1 + len(workers), whole_episodes)
         self._unsent: list[list[Rollout]] = [[] for _ in workers]
         self._unsent_bytes = 0
-        self._skipped = self._skipped_in_a_row = self._last_count = 0
+        self._skipped = self._skipped_in_a_row = self._unsettled = 0
 
     def start_workers(self) -> None:
         """Give the other learners this one's state, fresh or restored."""
@@ -236,7 +239,9 @@ class Chief:
         self._send_shares(step)
         count = self.learner.update(step, carry_on)
         self.version += 1
-        self._watch_gradients(self.learner.algorithm.optimizer.take_skipped(), count)
+        optimizer, earlier = self.learner.algorithm.optimizer, self._unsettled
+        self._unsettled = optimizer.unsettled
+        self._watch_gradients(optimizer.take_skipped(), earlier + count - self._unsettled)
 
     def weights(self, known_version: int | None) -> Weights:
         is_new = known_version != self.version
@@ -294,10 +299,7 @@ class Chief:
                 self.name,
             )
         self._skipped += skipped
-        # Steps that were made while the game played are heard of one update later.
-        were_all = skipped >= min(count, self._last_count or count)
-        self._skipped_in_a_row = self._skipped_in_a_row + skipped if were_all else 0
-        self._last_count = count
+        self._skipped_in_a_row = self._skipped_in_a_row + skipped if skipped >= count else 0
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"The last {self._skipped_in_a_row} gradients of {self.name!r} were not finite, "
