@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tiltyard.kernels.jit import kernel
@@ -18,7 +20,7 @@ from tiltyard.kernels.threads import ThreadPool
 from tiltyard.specs import Array
 
 # A thread that has nothing to do looks this often, for about a tenth of a millisecond, then sleeps.
-_LOOKS, _NAP = 100_000, 0.0001
+_LOOKS, _NAP = 4000, 0.0001
 
 
 class Phases:
@@ -60,7 +62,7 @@ class Phases:
 def next_task(progress: Array, end: int, thread: int) -> tuple[int, int]:
     """Take a task, and return its phase and its number there. The phase is -1 if there is none."""
     tasks = len(progress) - 1
-    for _ in range(_LOOKS // tasks):
+    for _ in range(_LOOKS):
         phase = _load(progress, 0) // tasks
         if phase >= end:
             break
@@ -68,6 +70,7 @@ def next_task(progress: Array, end: int, thread: int) -> tuple[int, int]:
             task = (thread + turn) % tasks
             if _load(progress, 1 + task) == phase and _raise_from(progress, 1 + task, phase):
                 return phase, task
+        _pause()
     return -1, -1
 
 
@@ -84,6 +87,18 @@ def _done(progress: Array) -> int:
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
+
+
+@intrinsic
+def _pause(typing: Any) -> Any:
+    """Two threads of an x86 core share its units, which a thread that waits should leave free."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if binding.get_process_triple().startswith("x86_64"):
+            kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [])
+
+    return types.void(), emit
 
 
 @intrinsic
