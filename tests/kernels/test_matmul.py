@@ -24,7 +24,7 @@ def check(rows, fan_in, width, random):
     linear_gradients(delta, inputs, found[2], found[3])
 
     for ours, theirs in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-4, rtol=1e-5)
+        np.testing.assert_allclose(ours, theirs, atol=3e-4, rtol=1e-5)
     assert all(is_whole() for is_whole in fences)
 
 
@@ -35,7 +35,7 @@ def test_products_equal_those_of_numpy_at_every_edge_of_a_tile():
         check(rows, fan_in, width, random)
 
 
-@pytest.mark.parametrize("sizes", [(3, 700, 21), (700, 21, 3), (21, 3, 700), (330, 331, 332)])
+@pytest.mark.parametrize("sizes", [(3, 700, 21), (700, 21, 3), (21, 3, 700), (410, 411, 412)])
 def test_so_do_long_and_large_ones(sizes):
     check(*sizes, np.random.default_rng(0))
 

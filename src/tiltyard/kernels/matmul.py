@@ -29,7 +29,7 @@ from tiltyard.specs import Array
 
 _PANEL_TERMS = 256
 _TALL, _SHORT = 6, 4  # rows of a tile. With AVX2, six take 12 of the 16 registers
-_WORK_FOR_BLAS = 2**25  # multiply-adds, from which its blocking and its wider tiles pay
+_WORK_FOR_BLAS = 2**26  # multiply-adds, from which its blocking and its wider tiles pay
 f32 = np.float32
 
 

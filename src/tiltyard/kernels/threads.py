@@ -1,6 +1,7 @@
 """Running the independent parts of a gradient side by side."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +11,14 @@ from itertools import pairwise
 from threading import local
 from typing import Generic, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
 # Waking a thread takes about as long as this many multiply-adds of a forward pass, with the
 # backward pass that goes with them.
 _WORTH_A_THREAD = 3_000_000
+_OPENBLAS_THREADS = "OPENBLAS_NUM_THREADS"  # which it reads as it loads
 _ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
@@ -75,14 +77,22 @@ class PerThread(local, Generic[T]):
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """A pool spreads the work. BLAS's own threads would spin on the cores that players need."""
-    import scipy.linalg.cython_blas  # noqa: F401  numba's BLAS must be loaded to be limited
-
+    loaded = ThreadpoolController().select(user_api="blas")
+    counts = {each["filepath"]: each["num_threads"] for each in loaded.info()}
+    # Numba takes SciPy's BLAS, which is slow to load, and only when a product is large enough.
+    setting, os.environ[_OPENBLAS_THREADS] = os.environ.get(_OPENBLAS_THREADS), "1"
+    loaded.limit(limits=1)
     _limit_accelerate()
     try:
-        with threadpool_limits(1, "blas"):
-            yield
+        yield
     finally:
         _limit_accelerate(to_one_thread=False)
+        os.environ.pop(_OPENBLAS_THREADS, None)
+        if setting is not None:
+            os.environ[_OPENBLAS_THREADS] = setting
+        usual = max(counts.values(), default=1)
+        for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+            library.set_num_threads(counts.get(library.filepath, usual))
 
 
 def _limit_accelerate(to_one_thread: bool = True) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MODULES = ("tiltyard.runtime.coordinator", "scipy.linalg.cython_blas")
+_MODULE = "tiltyard.runtime.coordinator"
 
 
 @contextmanager
@@ -16,13 +16,12 @@ def loaded_libraries() -> Iterator[None]:
     The collector passes over all that exists by then, until the block ends.
     """
     # Only once, or each run of a script would keep the garbage of the run before.
-    if _MODULES[0] in sys.modules or not gc.isenabled():
+    if _MODULE in sys.modules or not gc.isenabled():
         yield
         return
     gc.disable()
     try:
-        for name in _MODULES:
-            importlib.import_module(name)
+        importlib.import_module(_MODULE)
         gc.freeze()
     finally:
         gc.enable()
